@@ -1,0 +1,1 @@
+"""The generic kernels, one module an op."""

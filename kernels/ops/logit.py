@@ -1,0 +1,37 @@
+"""logit(x) = log(x / (1 - x))."""
+
+import torch
+import triton
+import triton.language as tl
+
+from ..pointwise import launch, scalar
+
+
+@triton.jit
+def logit_kernel(
+    x_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    size: int,
+    eps_bits: int,
+    BLOCK: tl.constexpr,
+    INDEX: tl.constexpr,
+    COMPUTE: tl.constexpr,
+    CLAMP: tl.constexpr,
+) -> None:
+    offsets = tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK)
+    inside = offsets < size
+    p = tl.load(x_ptr + offsets, mask=inside).to(COMPUTE)
+    q = 1 - p
+    if CLAMP:
+        # Clamping q itself keeps a small eps, which 1 - (1 - eps) would round away. NaN fails both tests, and stays.
+        eps = scalar(eps_bits, COMPUTE)
+        below = p < eps
+        above = q < eps
+        p = tl.where(below, eps, tl.where(above, 1 - eps, p))
+        q = tl.where(below, 1 - eps, tl.where(above, eps, q))
+    tl.store(out_ptr + offsets, tl.log(p / q).to(out_ptr.dtype.element_ty), mask=inside)
+
+
+def logit(input: torch.Tensor, eps: float | None = None) -> torch.Tensor:
+    """As `torch.logit`: with `eps`, the input is first clamped to [eps, 1 - eps]."""
+    return launch(logit_kernel, input, eps or 0.0, block=1024, CLAMP=eps is not None and eps >= 0)

@@ -1,0 +1,1 @@
+"""Overrides. Each holds only what differs from the generic op."""
