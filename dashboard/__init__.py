@@ -1,0 +1,1 @@
+"""Streamlit pages. They show what `results` gives them, and compute nothing."""

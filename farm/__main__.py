@@ -1,0 +1,28 @@
+"""The `kernelfarm` command."""
+
+import os
+import sys
+
+PACKAGES = ("dashboard", "farm", "jobs", "results")
+
+
+def prefer_own_packages() -> None:
+    """A library on PYTHONPATH, or in the working directory, may have a `jobs` or `results` of its own."""
+    home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+    def shadows_us(entry: str) -> bool:
+        names = (os.path.join(entry, name + ending) for name in PACKAGES for ending in (".py", "/__init__.py"))
+        return os.path.abspath(entry) != home and any(map(os.path.exists, names))
+
+    sys.path[:] = [entry for entry in sys.path if not shadows_us(entry)]
+
+
+def main() -> None:
+    prefer_own_packages()
+    from farm.cli import app
+
+    app(prog_name="kernelfarm")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,144 @@
+"""Reads from git what the verdict needs to know of a commit's source."""
+
+import ast
+import posixpath
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+
+from farm.git import Repository
+from farm.library import join
+from jobs.vendors import VENDORS
+from results.records import JobKind, Settings, TreeEntry, is_inside
+from results.rules.lines import Code
+from results.rules.source import FileChange, Hunk, read_source
+from results.runs import Comparison, Run
+
+TEST_FILE = re.compile(r"(^|/)(conftest|test_[^/]*|[^/]*_test)\.py$")
+
+
+def read_code(repository: Repository, run: Run, comparisons: Sequence[Comparison]) -> Code:
+    head = source_files(repository, run.head.tree, run.root, run.settings)
+    base = source_files(repository, run.base.tree, run.root, run.settings) if run.base else {}
+    removed_ops = _removed_ops(repository, run, comparisons, head, base)
+    if JobKind.COVERAGE not in run.kinds:
+        return Code(removed_ops=removed_ops)
+
+    changes = dict(_changes(repository, run, head, base))
+    if not any(ops is None for ops in run.ops.values()) or run.cases:  # The other ops' files would read as untested.
+        sides = [side for each in comparisons for side in (each.head, each.base)]
+        used = {entry.file for side in sides for entry in side.results.executed if entry.op}
+        head = {path: entry for path, entry in head.items() if path in used or path in changes}
+    contents = repository.blobs(list({entry.blob for entry in head.values()}))
+    files = {path: source for path, entry in head.items() if (source := read_source(entry.blob, contents[entry.blob]))}
+    owners = {path: vendor for path in files if (vendor := vendor_of(path))}
+    return Code(files=files, changes=changes, owners=owners, removed_ops=removed_ops)
+
+
+def source_files(repository: Repository, tree: str, root: str, settings: Settings) -> dict[str, TreeEntry]:
+    """The Python files under test, by their paths in the library."""
+    suites = [
+        suite
+        for suite in settings.tests + settings.benchmarks
+        if not any(is_inside(s, [suite]) for s in settings.source)
+    ]
+    found = {}
+    for path, entry in repository.files(tree).items():
+        if path.endswith(".py") and path.isprintable() and is_inside(path, [root]) and not TEST_FILE.search(path):
+            own = path.removeprefix(f"{root}/")
+            if is_inside(own, settings.source) and not is_inside(own, suites):
+                found[own] = entry
+    return found
+
+
+def vendor_of(path: str) -> str | None:
+    """A folder or module named for a vendor, like `_iluvatar/` or `arm.py`, is that vendor's."""
+    names = (part.lstrip("_") for part in path.removesuffix(".py").split("/"))
+    return next((name for name in names if name in VENDORS), None)
+
+
+def _changes(
+    repository: Repository, run: Run, head: dict[str, TreeEntry], base: dict[str, TreeEntry]
+) -> Iterator[tuple[str, FileChange]]:
+    if not run.base:
+        return
+    old_paths = {new: old for old, new in repository.changes(run.base.tree, run.head.tree)}
+    by_repository_path = {entry.path: path for path, entry in base.items()}
+    for path, entry in head.items():
+        old = by_repository_path.get(old_paths.get(entry.path, entry.path) or "")
+        if old is None:
+            length = repository.blobs([entry.blob])[entry.blob].count(b"\n") + 1
+            yield path, FileChange(base_path=None, hunks=(Hunk(old=range(1, 1), new=range(1, length + 1)),))
+        elif (old, base[old].blob) != (path, entry.blob):
+            hunks = tuple(Hunk(old=was, new=now) for was, now in repository.hunks(base[old].blob, entry.blob))
+            yield path, FileChange(base_path=old, hunks=hunks)
+
+
+def _removed_ops(
+    repository: Repository,
+    run: Run,
+    comparisons: Sequence[Comparison],
+    head: dict[str, TreeEntry],
+    base: dict[str, TreeEntry],
+) -> frozenset[str]:
+    """Ops whose cases are all gone, and whose code went with them. Tests deleted alone are lost tests."""
+    remaining = {
+        op for each in comparisons if each.kind is not JobKind.PERFORMANCE for op in each.head.results.suite_ops
+    }
+    test_files: dict[str, set[str]] = {}
+    for result in (result for each in comparisons for result in each.base.results.tries):
+        for op in set(result.case.ops) - remaining:
+            test_files.setdefault(op, set()).add(result.case.file)
+    edited = {path: entry for path, entry in base.items() if head.get(path) != entry}
+    if not (test_files and edited and run.base):
+        return frozenset()
+
+    had = _definitions(repository, edited)
+    mentioned = {
+        op: {
+            word.lstrip("_")
+            for file in files
+            for word in re.findall(r"\w+", _text(repository, run.base.tree, run, file))
+        }
+        for op, files in test_files.items()
+    }
+    of_interest = {op.lstrip("_") for op in test_files} | {name for words in mentioned.values() for name in words & had}
+    has = _definitions(repository, head, of_interest)
+    return frozenset(
+        op
+        for op in test_files
+        # An op need not be named like its function; then what its tests called must be gone.
+        if op.lstrip("_") not in has and (op.lstrip("_") in had or mentioned[op] & (had - has))
+    )
+
+
+def _text(repository: Repository, tree: str, run: Run, file: str) -> str:
+    return (repository.read(tree, join(run.root, file)) or b"").decode(errors="replace")
+
+
+def _definitions(repository: Repository, files: dict[str, TreeEntry], only: Iterable[str] | None = None) -> set[str]:
+    """The names that these files define, their own included. With `only`, files without those words are not parsed."""
+    names = {posixpath.basename(path).removesuffix(".py") for path in files}
+    words = None if only is None else [name.encode() for name in only]
+    for content in repository.blobs(list({entry.blob for entry in files.values()})).values():
+        if words is None or any(word in content for word in words):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    tree = ast.parse(content)
+            except (SyntaxError, ValueError, RecursionError):
+                names.update(re.findall(r"\w+", content.decode(errors="replace")))
+                continue
+            names.update(_defined_by(tree.body))
+    return {name.lstrip("_") for name in names}
+
+
+def _defined_by(body: Iterable[ast.AST]) -> Iterator[str]:
+    for node in body:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        else:
+            yield from _defined_by(ast.iter_child_nodes(node))

@@ -1,0 +1,82 @@
+"""`kernelfarm demo`."""
+
+import os
+from dataclasses import replace
+
+from rich.text import Text
+
+from farm.commands import dashboard
+from farm.commands.output import STATUS, console
+from farm.demo.history import build
+from farm.errors import BadInput
+from farm.git import Repository
+from farm.home import home
+from farm.local import LocalFarm
+from farm.machine import card_seats, find_seats, usable_python
+from farm.render.progress import ProgressView
+from farm.render.summary import grouped
+from farm.render.text import print_report, verdict_line
+from farm.request import Request, prepare
+from jobs.runner import try_to_lock
+from jobs.vendors import VENDORS, Seat, find_cards, stand_ins
+from results.report import Report, Verdict
+
+
+def demo(*, port: int | None, serve: bool, devices: list[str], python: str | None, broker: str | None) -> int:
+    executable = usable_python(python)
+    if serve:
+        dashboard.free_port(port)  # Better to hear of it now than in two minutes.
+    seats, missing = find_seats(devices) if devices else (_every_vendor(), [])
+    if missing:
+        raise BadInput(missing[0])
+    reports = _judge_history(seats, executable, broker)
+    if reports[-1].verdict is Verdict.INCOMPLETE:
+        return STATUS[Verdict.INCOMPLETE]
+    worst = [report for report in reports if report.verdict is Verdict.REGRESSED][-1:] or reports[-1:]
+    print(f"\nAny of these in full: kernelfarm report {worst[0].run.head.short}")
+    if serve:
+        with dashboard.serving(dashboard.free_port(port)) as (url, process):
+            then = f"{url}/?library=demo&run={worst[0].run.id}"
+            dashboard.wait(f"The dashboard is at {url}\nBefore the fixes, with findings open: {then}", process)
+    return 0
+
+
+def _every_vendor() -> list[Seat]:
+    real = card_seats(find_cards()[0])
+    absent = VENDORS.keys() - {seat.vendor for seat in real}
+    return real + [seat for seat in stand_ins().values() if seat.vendor in absent]
+
+
+def _judge_history(seats: list[Seat], python: str, broker: str | None) -> list[Report]:
+    out, folder = console(), home() / "demo"
+    devices = list(dict.fromkeys(seat.device for seat in seats))
+    reports = []
+    with (home() / "demo.lock").open("w") as lock:
+        if not try_to_lock(lock.fileno()):
+            raise BadInput(f"another demo is running in {folder}")
+        commits = build(folder)
+        repository = Repository(folder)
+        out.print(f"Judging {len(commits)} commits of {folder} on {', '.join(devices)}.\n", soft_wrap=True)
+        with LocalFarm(seats, python, broker) as farm:
+            for step, sha in commits:
+                out.print(
+                    Text.assemble(
+                        (sha[:10], "bold"), f" {step.subject}", (step.planted and f"  (planted: {step.planted})", "dim")
+                    )
+                )
+                with (
+                    prepare(repository, Request(revision=sha, ops=step.op), devices) as run,
+                    ProgressView(log_lines=False) as progress,
+                ):
+                    report = farm.judge(replace(run, options=("--repo", os.fspath(folder))), repository, progress.show)
+                reports.append(report)
+                if report.verdict is Verdict.INCOMPLETE:
+                    print_report(out, report)
+                    break
+                out.print(Text(" " * 11) + verdict_line(report), soft_wrap=True)
+                places: dict[str, list[str]] = {}
+                for group in grouped(report.findings):
+                    places.setdefault(f"{group.first.kind} in {group.first.op}", []).append(group.first.device)
+                for what, where in places.items():
+                    out.print(f"{' ' * 11}{what} on {', '.join(where)}", soft_wrap=True)
+    return reports

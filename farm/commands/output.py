@@ -1,0 +1,31 @@
+"""Prints a report in the format asked for, and gives its exit status."""
+
+import json
+import sys
+
+from rich.console import Console
+
+from farm.render.data import data
+from farm.render.junit import junit
+from farm.render.markdown import markdown
+from farm.render.text import print_report
+from results.report import Report, Verdict
+
+STATUS = {Verdict.PASS: 0, Verdict.NOTHING_TO_RUN: 0, Verdict.REGRESSED: 1, Verdict.INCOMPLETE: 3}
+
+
+def console() -> Console:
+    return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 160)
+
+
+def show(report: Report, format: str) -> int:
+    match format:
+        case "json":
+            print(json.dumps(data(report)))
+        case "markdown":
+            print(markdown(report), end="")
+        case "junit":
+            print(junit(report), end="")
+        case _:
+            print_report(console(), report)
+    return STATUS[report.verdict]

@@ -1,0 +1,29 @@
+"""`kernelfarm run`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from farm.git import Repository
+from farm.local import LocalFarm
+from farm.machine import find_seats, usable_python
+from farm.request import Request, prepare
+
+
+def run(
+    request: Request, *, repo: Path | None, devices: list[str], python: str | None, broker: str | None, as_json: bool
+) -> int:
+    repository = Repository(repo or Path())
+    seats, missing = find_seats(devices)
+    given = {"--repo": repo and repo.resolve(), "--config": request.config and request.config.resolve()}
+    options = [word for flag, value in given.items() if value for word in (flag, str(value))]
+    with prepare(repository, request, list(dict.fromkeys(seat.device for seat in seats)), missing) as prepared:
+        executable = usable_python(python)
+        prepared = replace(prepared, options=(*options, *(["--python", executable] if python else [])))
+        with LocalFarm(seats, executable, broker) as farm:
+            # Imported while the workers start.
+            from farm.commands.output import show
+            from farm.render.progress import ProgressView
+
+            with ProgressView() as progress:
+                report = farm.judge(prepared, repository, progress.show)
+    return show(report, "json" if as_json else "text")

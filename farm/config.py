@@ -1,0 +1,125 @@
+"""Reads `kernelfarm.toml`, as people really save it."""
+
+import codecs
+import difflib
+import math
+import posixpath
+import re
+import tomllib
+from collections.abc import Callable
+from typing import Any
+
+from farm.errors import BadInput
+from results.records import Settings
+from results.report import WARNINGS
+
+FILE_NAME = "kernelfarm.toml"
+MAX_BYTES = 1024 * 1024
+REQUIRED = ("name", "source", "tests")
+# "lib\tests" is valid TOML, for a path with a tab in it.
+WINDOWS_ESCAPES = str.maketrans({"\\": "/", "\t": "/t", "\b": "/b", "\n": "/n", "\f": "/f", "\r": "/r"})
+
+
+def parse(content: bytes, origin: str) -> Settings:
+    """`origin` names the file in errors."""
+    try:
+        return _settings(_table(content))
+    except ValueError as error:
+        raise BadInput(f"{origin}: {error}") from error
+
+
+def _table(content: bytes) -> dict[str, Any]:
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"it is larger than {MAX_BYTES // 1024} KiB")
+    text = re.sub(r"\r\n?", "\n", decode(content))
+    try:
+        return tomllib.loads(text)
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+    except tomllib.TOMLDecodeError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1].strip()[:200] if number else ""
+        hint = " Write paths with / instead of \\." if "\\" in line else ""
+        hint += ' Use straight quotes: ".' if re.search("[\u2018\u2019\u201c\u201d]", line) else ""
+        hint += " It holds a no-break space; type a plain one." if "\xa0" in line else ""
+        raise ValueError(f"not valid TOML: {error}{f': {line}' if line else ''}.{hint}") from error
+
+
+def decode(content: bytes) -> str:
+    """Text from UTF-8, or from what Notepad and PowerShell write."""
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return content.decode("utf-32")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    if b"\0" in content[:2]:
+        return content.decode("utf-16-be" if content[0] == 0 else "utf-16-le")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def _settings(table: dict[str, Any]) -> Settings:
+    values = {}
+    for key, value in table.items():
+        if key not in READERS:
+            near = difflib.get_close_matches(key.lower(), READERS, n=1)
+            advice = f"Did you mean {near[0]!r}?" if near else f"The keys are {', '.join(READERS)}."
+            raise ValueError(f"unknown key {key!r}. {advice}")
+        try:
+            values[key] = READERS[key](value)
+        except ValueError as error:
+            raise ValueError(f"{key} = {repr(value)[:200]}: {error}") from error
+    if missing := [key for key in REQUIRED if not values.get(key)]:
+        raise ValueError(f"it needs {' and '.join(missing)}. `kernelfarm init` writes a complete file.")
+    return Settings(**values)
+
+
+def _name(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"\w[\w .+-]{0,59}", value.strip()):
+        raise ValueError("expected up to 60 letters, digits, spaces and . + - _")
+    return value.strip()
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list) or not all(isinstance(item, str) and item.strip() for item in items):
+        raise ValueError('expected a list of texts, like ["a", "b"]')
+    return tuple(items)
+
+
+def _paths(value: Any) -> tuple[str, ...]:
+    paths = [posixpath.normpath(path.translate(WINDOWS_ESCAPES).strip()) for path in _texts(value)]
+    if any(re.match(r"/|\.\.(/|$)|[A-Za-z]:/", path) or not path.isprintable() for path in paths):
+        raise ValueError("paths must be relative to the library's root, and inside it")
+    return tuple(dict.fromkeys(paths))
+
+
+def _ops(value: Any) -> str:
+    if value not in ("marker", "file"):
+        raise ValueError('expected "marker" or "file"')
+    return str(value)
+
+
+def _seconds(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf or value > 1e6:
+        raise ValueError("expected a number of seconds, above 0 and up to 1,000,000")
+    return float(value)
+
+
+def _warnings(value: Any) -> tuple[str, ...]:
+    if not set(kinds := _texts(value)) <= set(WARNINGS):
+        raise ValueError(f"expected some of {', '.join(WARNINGS)}")
+    return kinds
+
+
+READERS: dict[str, Callable[[Any], Any]] = {
+    "name": _name,
+    "source": _paths,
+    "tests": _paths,
+    "benchmarks": _paths,
+    "ops": _ops,
+    "timeout": _seconds,
+    "ignore_markers": _texts,
+    "fail_on": _warnings,
+}

@@ -1,0 +1,1 @@
+"""The demo: a short history of `kernels/` with planted faults."""

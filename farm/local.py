@@ -1,0 +1,132 @@
+"""The whole farm in small: the API, Celery workers and the store of a real one, on loopback, for as long as a command runs."""
+
+import contextlib
+import secrets
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from farm.broker import Broker, Publisher
+from farm.git import Repository
+from farm.home import home, open_store
+from farm.local_workers import LocalWorker
+from farm.worker import Orders
+from jobs.vendors import Seat
+from results.report import Report
+from results.runs import Job, Run
+
+if TYPE_CHECKING:
+    from farm.coordinator import Coordinator
+    from results.store.jobs import Progress
+
+MAX_WORKER_STARTS = 4
+POLL_SECONDS = 0.2
+RESEND_SECONDS = 10
+BROKER_PATIENCE_SECONDS = 60
+
+
+class LocalFarm:
+    def __init__(self, seats: Sequence[Seat], python: str, broker_url: str | None = None) -> None:
+        self._seats = seats
+        self._python = python
+        self._broker_url = broker_url
+        self._broker_away_since: float | None = None
+
+    def __enter__(self) -> "LocalFarm":
+        with contextlib.ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelfarm-broker-"))
+            broker = Broker(url=self._broker_url, folder=folder, farm=secrets.token_hex(4))
+            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            token = secrets.token_urlsafe()
+            # Workers start first, to import torch while the rest of this loads. They also stop first.
+            early = stack.enter_context(contextlib.ExitStack())
+            self._workers = []
+            for seat in self._seats:
+                self._workers.append(
+                    self._start_worker(seat, f"http://127.0.0.1:{listener.getsockname()[1]}", token, broker)
+                )
+                early.callback(self._workers[-1].close)
+
+            from farm.coordinator import Coordinator
+
+            database = stack.enter_context(contextlib.closing(open_store()))
+            self._publisher = stack.enter_context(contextlib.closing(Publisher(broker)))
+            self._coordinator = Coordinator(database, self._send)
+            stack.enter_context(_serving(self._coordinator, listener, token))
+            stack.enter_context(early.pop_all())
+            stack.callback(lambda: [worker.ask_to_stop() for worker in self._workers])
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def judge(self, run: Run, repository: Repository, show: Callable[[list["Progress"]], None]) -> Report:
+        coordinator = self._coordinator
+        run = coordinator.start(run, repository)
+        last_resend = time.monotonic()
+        try:
+            while not (report := coordinator.advance(run)):
+                show(coordinator.jobs.progress(run.id))
+                self._replace_dead_workers(run)
+                if time.monotonic() - last_resend > RESEND_SECONDS:
+                    coordinator.resend(run)
+                    last_resend = time.monotonic()
+                if self._broker_away_since and time.monotonic() - self._broker_away_since > BROKER_PATIENCE_SECONDS:
+                    return coordinator.cancel(run, "the broker went away")
+                coordinator.changed.wait(POLL_SECONDS)
+                coordinator.changed.clear()
+        except KeyboardInterrupt:
+            coordinator.cancel(run, "the run was interrupted")
+            raise
+        return report
+
+    def _start_worker(self, seat: Seat, api: str, token: str, broker: Broker) -> LocalWorker:
+        def orders(name: str, folder: Path) -> Orders:
+            return Orders(
+                name=name, seat=seat, python=self._python, folder=str(folder), api=api, token=token, broker=broker
+            )
+
+        return LocalWorker(home() / "workers", seat.device, orders)
+
+    def _send(self, job: Job) -> None:
+        is_sent = self._publisher.send(job.id, job.device)
+        self._broker_away_since = None if is_sent else self._broker_away_since or time.monotonic()
+
+    def _replace_dead_workers(self, run: Run) -> None:
+        for worker in self._workers:
+            if worker.is_alive:
+                continue
+            device = worker.orders.seat.device
+            self._coordinator.reclaim(run, worker=worker.orders.name)
+            if worker.starts < MAX_WORKER_STARTS:
+                worker.ask_to_stop()
+                worker.start()
+            elif not any(other.is_alive for other in self._workers if other.orders.seat.device == device):
+                self._coordinator.jobs.abandon(
+                    run.id, f"its worker keeps dying. {worker.last_words()}".strip(), device=device
+                )
+
+
+@contextlib.contextmanager
+def _serving(coordinator: "Coordinator", listener: socket.socket, token: str) -> Iterator[None]:
+    import uvicorn
+
+    from farm.api import create_api
+
+    settings = uvicorn.Config(
+        create_api(coordinator, token), log_config=None, lifespan="off", ws="none", loop="asyncio"
+    )
+    server = uvicorn.Server(settings)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,23 @@
+"""The report as JSON. This is an interface: keys may be added, and none is renamed or removed."""
+
+from typing import Any
+
+from results.records import to_data
+from results.report import Report
+
+FINDING_KEYS = ("kind", "op", "device", "case", "new", "job", "message", "detail", "command", "file", "lines")
+
+
+def data(report: Report) -> dict[str, Any]:
+    run, whole = report.run, to_data(report)
+    return {
+        "verdict": report.verdict,
+        "run": run.id,
+        "library": run.library,
+        "commit": run.head.sha,
+        "base": run.base.sha if run.base else None,
+        "working_tree": run.working_tree,
+        "findings": [{key: finding[key] for key in FINDING_KEYS} for finding in whole["findings"]],
+        **{key: whole[key] for key in ("ops", "coverage", "benchmarks", "problems", "notes")},
+        "environments": dict(whole["environments"]),
+    }

@@ -1,0 +1,60 @@
+"""A run's progress on standard error: bars in a terminal, and a line for each finished job in a log."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bars
+
+from results.runs import Job, JobState
+from results.wording import count
+
+if TYPE_CHECKING:
+    from results.store.jobs import Progress
+
+
+class ProgressView:
+    def __init__(self, *, log_lines: bool = True) -> None:
+        self._console = Console(stderr=True, highlight=False, markup=False)
+        columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+        self._bars = Bars(
+            *columns,
+            TextColumn("{task.fields[doing]}"),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            disable=not self._console.is_terminal,
+        )
+        self._log_lines = log_lines and not self._console.is_terminal
+        self._tasks: dict[str, TaskID] = {}
+        self._logged: set[int] = set()
+
+    def __enter__(self) -> "ProgressView":
+        self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bars.live.stop()
+
+    def show(self, jobs: list["Progress"]) -> None:
+        by_device = defaultdict(list)
+        for each in jobs:
+            by_device[each.job.device].append(each)
+            if self._log_lines and each.job.state.is_final and each.job.id not in self._logged:
+                self._logged.add(each.job.id)
+                ending = "reused" if each.job.reused_from else "fault" if each.job.fault else count(each.tried, "case")
+                self._console.print(f"{each.job.device}: {describe(each.job)}: {ending}", soft_wrap=True)
+        for device, own in by_device.items():
+            if device not in self._tasks:
+                self._tasks[device] = self._bars.add_task(device, doing="")
+            running = [each for each in own if each.job.state is JobState.LEASED]
+            done = sum(each.job.state.is_final for each in own)
+            done_now = sum(min(0.99, each.tried / each.expected) for each in running if each.expected)
+            doing = ", ".join(f"{describe(each.job)} {each.tried}/{each.expected or '?'}" for each in running[:2])
+            waiting = "waiting for the worker" if done < len(own) else ""
+            self._bars.update(self._tasks[device], total=len(own), completed=done + done_now, doing=doing or waiting)
+
+
+def describe(job: Job) -> str:
+    return f"{job.task.kind} {'retries ' if job.is_retry else ''}of the {job.side}"

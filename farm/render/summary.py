@@ -1,0 +1,55 @@
+"""What every format says of a report, in the same words."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from results.report import Finding, Report, Verdict, counts_against
+from results.runs import Run
+from results.wording import count
+
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Group:
+    """Findings of one kind, op and device."""
+
+    findings: list[Finding]
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+
+def grouped(findings: Iterable[Finding]) -> list[Group]:
+    groups: dict[object, Group] = {}
+    for finding in findings:
+        groups.setdefault((finding.kind, finding.op, finding.device, finding.job), Group([])).findings.append(finding)
+    return list(groups.values())
+
+
+def plain(text: str) -> str:
+    """A library's text, without characters that would steer a terminal or break XML."""
+    return CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def subject(run: Run) -> str:
+    head = f"the edits on {run.head.short}" if run.working_tree else f"{run.head.short} ({run.head.subject})"
+    return f"{run.library} at {head}" + (f" against {run.base.short}" if run.base else "")
+
+
+def headline(report: Report) -> str:
+    blocking = Counter(finding.kind for finding in report.findings if counts_against(finding, report.run))
+    warnings = sum(finding.new for finding in report.findings) - blocking.total()
+    known = sum(not finding.new for finding in report.findings)
+    parts = {
+        Verdict.REGRESSED: [", ".join(f"{number:,} new {kind}" for kind, number in blocking.items())],
+        Verdict.INCOMPLETE: ["not everything could be judged"],
+        Verdict.PASS: ["no regression"],
+        Verdict.NOTHING_TO_RUN: ["no job had anything to do"],
+    }[report.verdict]
+    parts += [count(warnings, "warning")] if warnings else []
+    parts += [f"{count(known, 'finding')} already on the base"] if known else []
+    return "; ".join(parts)

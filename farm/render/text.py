@@ -1,0 +1,109 @@
+"""The report in a terminal: what is new first, and the verdict last, where the eye lands."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from farm.render.summary import Group, grouped, headline, plain, subject
+from results import wording
+from results.report import Report, Verdict, counts_against
+
+COLOURS = {
+    Verdict.PASS: "green",
+    Verdict.REGRESSED: "red",
+    Verdict.INCOMPLETE: "yellow",
+    Verdict.NOTHING_TO_RUN: "blue",
+}
+MAX_GROUPS = 30
+MAX_CASES = 3
+MAX_ROWS = 40
+
+
+def print_report(console: Console, report: Report) -> None:
+    def line(text: str = "", style: str = "") -> None:
+        console.print(Text(plain(text), style), soft_wrap=True)  # Unwrapped, so that a command can be copied.
+
+    line(subject(report.run), "bold")
+    new = grouped(finding for finding in report.findings if finding.new)
+    for group in new[:MAX_GROUPS]:
+        blocks = counts_against(group.first, report.run)
+        line()
+        line(f"{'✗' if blocks else '!'} new {_title(group)}", "bold red" if blocks else "bold yellow")
+        for finding in group.findings[:MAX_CASES]:
+            line(f"    {finding.case}")
+            for text in list(filter(str.strip, finding.message.splitlines()))[:4]:
+                line(f"      {text[:300]}", "dim")
+            line(f"      $ {finding.command}", "cyan")
+        if rest := group.findings[MAX_CASES:]:
+            line(f"    and {len(rest):,} more; all of them again:")
+            line(f"      $ {rest[0].command.partition(' --case ')[0]}", "cyan")
+    if rest_of_groups := new[MAX_GROUPS:]:
+        line(f"\nand {sum(len(each.findings) for each in rest_of_groups):,} more; --json lists them all")
+
+    if report.problems:
+        line("\nCould not be judged", "bold yellow")
+        for problem in report.problems:
+            line(f"  {problem}")
+    if known := grouped(finding for finding in report.findings if not finding.new):
+        line("\nAlready on the base", "bold")
+        for group in known[:MAX_GROUPS]:
+            line(f"  {_title(group)}")
+        if known[MAX_GROUPS:]:
+            line(f"  and {len(known) - MAX_GROUPS:,} more")
+
+    _print_table(console, ["op", "device", "accuracy", "speedup", "coverage"], _op_rows(report))
+    _print_table(console, ["benchmark", "device", "device time", "host time", "speedup"], _time_rows(report))
+    line()
+    for device, environment in report.environments:
+        line(f"{device}: {wording.environment(environment)}", "dim")
+    for note in report.notes:
+        line(note, "dim")
+    console.print(verdict_line(report), soft_wrap=True)
+
+
+def verdict_line(report: Report) -> Text:
+    return Text.assemble((report.verdict.upper(), f"bold {COLOURS[report.verdict]}"), f"  {headline(report)}")
+
+
+def _title(group: Group) -> str:
+    first = group.first
+    cases = "" if first.file else f", {wording.count(len(group.findings), 'case')}"
+    return f"{first.kind}: {first.op or 'the library'} on {first.device}{cases}"
+
+
+def _op_rows(report: Report) -> list[list[str]]:
+    return [
+        [op.op, op.device, wording.accuracy(op), wording.op_speedup(op), wording.percent(op.executed, op.statements)]
+        for op in sorted(report.ops, key=lambda op: not op.failed)
+    ]
+
+
+def _time_rows(report: Report) -> list[list[str]]:
+    return [
+        [
+            each.case.partition("::")[2],
+            each.device,
+            wording.duration(each.device_us),
+            wording.duration(each.host_us),
+            wording.speedup(each.speedup, None),
+        ]
+        for each in report.benchmarks
+        if each.device_us is not None
+    ]
+
+
+def _print_table(console: Console, headers: Iterable[str], rows: Sequence[list[str]]) -> None:
+    if not rows:
+        return
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows[:MAX_ROWS]:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    console.print()
+    console.print(table)
+    if rows[MAX_ROWS:]:
+        console.print(f"and {len(rows) - MAX_ROWS:,} more; --json lists them all", highlight=False)

@@ -1,0 +1,1 @@
+"""Doing one job on one card."""

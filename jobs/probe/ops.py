@@ -1,0 +1,31 @@
+"""Which ops a test belongs to."""
+
+import re
+from collections.abc import Collection, Iterable
+from pathlib import PurePath
+
+# Markers of pytest and its common plugins, and the usual categories.
+NOT_OPS = frozenset(
+    {
+        *("filterwarnings", "parametrize", "skip", "skipif", "tryfirst", "trylast", "usefixtures", "xfail"),
+        *("anyio", "asyncio", "benchmark", "flaky", "forked", "hypothesis", "no_cover", "order", "timeout"),
+        *("cpu", "cuda", "gpu", "interpreter", "nightly", "serial", "slow", "smoke", "xdist_group"),
+    }
+)
+AFFIXES = re.compile(r"^(test_)?(bench(mark)?_)?|_(test|bench|benchmark|perf)$")
+
+
+def op_of_file(file: str) -> str:
+    stem = PurePath(file).stem
+    return AFFIXES.sub("", stem) or stem
+
+
+def ops_of_markers(markers: Iterable[str], ignored: Collection[str], library_names: Collection[str]) -> list[str]:
+    """Of several markers, those that name something in the library; the others are categories, like `inplace`."""
+    candidates = sorted({marker for marker in markers if marker not in NOT_OPS and marker not in ignored})
+    return [marker for marker in candidates if marker in library_names] or candidates
+
+
+def markers_in_text(text: str) -> list[str]:
+    """For a file that cannot be imported."""
+    return re.findall(r"\bmark\.(\w+)", text)

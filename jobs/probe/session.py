@@ -1,0 +1,53 @@
+"""One pytest session on the library's own suite, with our plugins beside its own."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .bench import Bench
+from .cases import CaseReporter
+from .collection import Collection
+from .events import Events
+from .library import Library
+from .lines import LineRecorder
+
+
+def run(request: dict[str, Any], events: Events) -> None:
+    root = Path(request["root"])
+    os.chdir(root)
+    library = Library(Path(request["checkout"]), root, request["source"])
+    library.put_first_on_path()
+
+    lines = LineRecorder(root, request["source"], events) if request["kind"] == "coverage" else None
+    collection = Collection(request, library, events)
+    plugins = [
+        collection,
+        CaseReporter(request, collection, lines, events),
+        Bench(events, torch_device=request["torch_device"], records=request["kind"] == "performance"),
+        HonestyCheck(library, events, on_card=bool(request["torch_device"])),
+    ]
+    options = [f"--rootdir={root}", "--tb=short", "--color=no", *(f"--ignore={path}" for path in request["ignore"])]
+    status = pytest.main([*options, *(f"./{path}" for path in request["paths"])], plugins=plugins)
+    if lines:
+        lines.stop()
+    events.send("finished", status=int(status), collected=collection.finished)
+
+
+class HonestyCheck:
+    """Ends the job with a fault if its results would not be those of this commit on this device."""
+
+    def __init__(self, library: Library, events: Events, *, on_card: bool) -> None:
+        self._library = library
+        self._events = events
+        self._on_card = on_card
+
+    def pytest_collection_finish(self) -> None:
+        if stray := self._library.stray_module():
+            self._events.send("fault", message=stray)
+        if self._on_card and os.environ.get("TRITON_INTERPRET", "0").lower() in ("1", "true", "on", "yes", "y"):
+            self._events.send("fault", message="the library set TRITON_INTERPRET, so it would not run on the card")
+
+    def pytest_sessionfinish(self) -> None:
+        self.pytest_collection_finish()  # Tests may import lazily.

@@ -1,0 +1,220 @@
+"""What a job is asked and what it answers. These records travel between the coordinator and workers as JSON."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+
+class JobKind(StrEnum):
+    ACCURACY = "accuracy"
+    COVERAGE = "coverage"
+    PERFORMANCE = "performance"
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed-out"
+    SKIPPED = "skipped"
+    UNSUPPORTED = "unsupported"
+
+    @property
+    def is_bad(self) -> bool:
+        return self is Outcome.FAILED or self.ends_process
+
+    @property
+    def ends_process(self) -> bool:
+        return self in (Outcome.CRASHED, Outcome.TIMED_OUT)
+
+
+class Origin(StrEnum):
+    MEASURED = "measured"
+    INTERPRETED = "interpreted"
+    IMPORTED = "imported"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A library's `kernelfarm.toml`. Paths are relative to the library's root."""
+
+    name: str
+    source: tuple[str, ...]  # The code under test.
+    tests: tuple[str, ...]  # Its accuracy suites.
+    benchmarks: tuple[str, ...] = ()  # Its performance suites.
+    ops: str = "marker"  # What names a case's op: "marker" or "file".
+    timeout: float = 300  # Seconds for one case.
+    ignore_markers: tuple[str, ...] = ()  # Markers that name no op.
+    fail_on: tuple[str, ...] = ()  # Kinds of finding that make the verdict regressed although they usually warn.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    """What a job observed of its machine. Results compare only within one."""
+
+    origin: Origin
+    vendor: str
+    card: str | None  # The model; none under the interpreter.
+    driver: str | None
+    python: str
+    torch: str
+    triton: str
+    packages: str  # A digest of the other installed packages and of variables that steer them.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """One test with its parameters. Without a test, it stands for the import of `file`."""
+
+    id: str  # File, test and parameters in one readable line.
+    file: str
+    test: str = ""  # With its class: `TestAdd::test_empty`.
+    params: tuple[tuple[str, str], ...] = ()  # Names and canonical values, sorted by name.
+    ops: tuple[str, ...] = ()
+    drawn: bool = False  # Its file drew random numbers at import, so an edit there can shift its parameters.
+
+    @property
+    def is_import(self) -> bool:
+        return not self.test
+
+
+@dataclass(frozen=True, kw_only=True)
+class Try:
+    """How one case ended in one process."""
+
+    case: Case
+    outcome: Outcome
+    message: str = ""  # The error, or the reason for a skip.
+    detail: str = ""  # The traceback or the stack.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """What one call asks of a device, counted exactly under the interpreter."""
+
+    launches: int
+    bytes_moved: int  # Loaded and stored by its kernels.
+    torch_ops: tuple[str, ...]  # In the order dispatched, without views.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Samples:
+    """Microseconds a call, from one process. Each sample is the median of one round of calls."""
+
+    process: str  # Samples of one process share its bias, so they are not independent.
+    device_us: tuple[float, ...]
+    host_us: tuple[float, ...]
+    reference_us: tuple[float, ...] = ()  # The reference's device time, from the same rounds.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """One call of `farm_bench` or `do_bench`: counts under the interpreter, times on a card."""
+
+    case: Case  # The test that made the call.
+    name: str  # Tells the calls of one test apart.
+    work: Work | None = None
+    samples: Samples | None = None
+    bytes: int | None = None  # As the benchmark declares them.
+    flops: int | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.case.id}::{self.name}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Executed:
+    """Lines of one file that ran."""
+
+    op: str | None  # None for lines that ran at import.
+    file: str
+    lines: tuple[int, ...]
+
+
+@dataclass(kw_only=True)
+class Results:
+    """All that an attempt found, or one batch of it."""
+
+    tries: list[Try] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
+    executed: list[Executed] = field(default_factory=list)
+    suite_ops: list[str] = field(default_factory=list)  # Every op that the suite has, selected or not.
+    expected: int = 0  # Tries announced, for progress.
+
+    def extend(self, other: "Results") -> None:
+        self.tries += other.tries
+        self.measurements += other.measurements
+        self.executed += other.executed
+        self.suite_ops = sorted({*self.suite_ops, *other.suite_ops})
+        self.expected += other.expected
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """The work of one job, whichever card does it."""
+
+    kind: JobKind
+    ops: tuple[str, ...] | None = None  # None for all.
+    cases: tuple[str, ...] | None = None  # Ids; none for all of those ops.
+    rounds: int = 1  # How often to try each case, every time in a fresh process.
+    in_context: bool = False  # First run the cases that precede them in their op or file, unrecorded.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lease:
+    """A worker's right to do a job. Its results count while `attempt` is the job's latest."""
+
+    job: int
+    attempt: int
+    root: str  # The library's folder in its repository.
+    settings: Settings
+    task: Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """A worker's request for a lease."""
+
+    worker: str
+    probe: str  # A digest of the probe's code.
+    environment: Environment | None  # None if the library's Python would not start; the job then ends in a fault.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ending:
+    fault: str | None = None  # Why the job could not be done. Never a finding.
+    log: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeEntry:
+    path: str
+    mode: str  # Git's: 100644, 100755, or 120000 for a link.
+    blob: str
+
+
+def is_inside(path: str, places: Iterable[str]) -> bool:
+    """Whether a path is one of these files or folders, or lies in one."""
+    return any(place in (".", path) or path.startswith(f"{place}/") for place in places)
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def to_data(record: Any, kind: Any = None) -> Any:
+    """A record as what JSON can hold. Containers of records need their `kind`."""
+    return _adapter(kind or type(record)).dump_python(record, mode="json")
+
+
+def from_data(kind: type[T], data: Any) -> T:
+    record: T = _adapter(kind).validate_python(data)  # type: ignore[arg-type]
+    return record

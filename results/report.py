@@ -1,0 +1,121 @@
+"""What a run concluded."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from results.records import Environment, JobKind, Origin, Work
+from results.runs import Run
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    REGRESSED = "regressed"
+    INCOMPLETE = "incomplete"
+    NOTHING_TO_RUN = "nothing-to-run"
+
+
+class Kind(StrEnum):
+    """Kinds of finding, the gravest first."""
+
+    FAILURE = "failure"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    MISMATCH = "mismatch"
+    LOST_TEST = "lost-test"
+    SLOWDOWN = "slowdown"
+    MORE_WORK = "more-work"
+    DRIFT = "drift"
+    COVERAGE_DROP = "coverage-drop"
+    FLAKY = "flaky"
+
+
+WARNINGS = (Kind.FLAKY, Kind.DRIFT, Kind.COVERAGE_DROP)
+FAILURES = (Kind.FAILURE, Kind.CRASH, Kind.TIMEOUT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    kind: Kind
+    op: str | None  # None where no single op answers for it, like a broken conftest.py.
+    device: str
+    case: str  # For a coverage drop, the file and its lines.
+    new: bool  # The base did not have it.
+    job: JobKind
+    message: str
+    detail: str = ""
+    test: str | None = None  # The case to run to see it again, if one is enough.
+    command: str = ""  # Reproduces it.
+    baseline: Work | None = None  # For more work, the base's counts.
+    file: str | None = None  # For a coverage drop.
+    lines: tuple[int, ...] = ()
+    statements: tuple[str, ...] = ()  # Those lines' text, by which they are found again after edits.
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for the same trouble in a later run."""
+        kind = Kind.FAILURE if self.kind in FAILURES else self.kind
+        return kind, self.op, self.device, (self.file, self.statements) if self.file else self.case
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpSummary:
+    """One op on one device. What was not measured is None."""
+
+    op: str
+    device: str
+    origin: Origin
+    passed: int | None = None  # With the flaky ones.
+    failed: int | None = None  # With crashes and timeouts.
+    skipped: int | None = None  # With the unsupported ones.
+    flaky: int | None = None
+    unsupported: int | None = None
+    benchmarks: int | None = None  # Cases timed or counted.
+    speedup: float | None = None  # The geometric mean over the reference.
+    worst_speedup: float | None = None
+    statements: int | None = None  # In the functions that its cases entered.
+    executed: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileCoverage:
+    file: str
+    device: str
+    blob: str  # The store keeps the text under this hash.
+    executed: tuple[int, ...]
+    missed: tuple[int, ...]
+    unmeasured: tuple[int, ...] = ()  # Kernel bodies on a card, which coverage.py cannot see.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    """One benchmark case of the head: medians on a card, counts under the interpreter."""
+
+    op: str
+    device: str
+    case: str
+    device_us: float | None = None
+    host_us: float | None = None
+    reference_us: float | None = None
+    speedup: float | None = None
+    gigabytes_per_second: float | None = None
+    teraflops: float | None = None
+    launches: int | None = None
+    bytes_moved: int | None = None
+    torch_ops: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    run: Run
+    verdict: Verdict
+    findings: tuple[Finding, ...] = ()  # New ones first.
+    ops: tuple[OpSummary, ...] = ()
+    coverage: tuple[FileCoverage, ...] = ()
+    benchmarks: tuple[Benchmark, ...] = ()
+    environments: tuple[tuple[str, Environment], ...] = ()  # By device.
+    problems: tuple[str, ...] = ()  # Why the run is incomplete.
+    notes: tuple[str, ...] = ()
+
+
+def counts_against(finding: Finding, run: Run) -> bool:
+    return finding.new and (finding.kind not in WARNINGS or finding.kind in run.settings.fail_on)

@@ -1,0 +1,1 @@
+"""Verdict rules: pure functions of stored records, with no database and no device."""

@@ -1,0 +1,53 @@
+"""Whether a later run shows that an open finding is gone. Not having looked is no fix."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from results.records import JobKind
+from results.report import Finding, Kind, Report
+from results.rules.accuracy import broken_imports
+from results.rules.history import histories
+from results.rules.lines import Code
+from results.rules.performance import added_work
+from results.runs import Comparison
+
+
+def fixed(
+    open_findings: Iterable[tuple[int, Finding]], report: Report, comparisons: Sequence[Comparison], code: Code
+) -> Iterator[int]:
+    """The ids of those findings that this run no longer has."""
+    looks = {(each.device, each.kind): _Look(each, report, code) for each in comparisons if each.is_usable}
+    again = {finding.identity for finding in report.findings}
+    for number, finding in open_findings:
+        look = looks.get((finding.device, finding.job))
+        if finding.op in code.removed_ops or (look and finding.identity not in again and look.lacks(finding)):
+            yield number
+
+
+class _Look:
+    def __init__(self, comparison: Comparison, report: Report, code: Code) -> None:
+        self._cases = histories(comparison.head.results.tries)
+        self._all_imported = not broken_imports(self._cases)
+        self._ops = report.run.ops[comparison.device]
+        self._work = {each.id: each.work for each in comparison.head.results.measurements}
+        self._missed = {
+            each.file: {code.files[each.file].text[line - 1].strip() for line in each.missed}
+            for each in report.coverage
+            if each.device == comparison.device and comparison.kind is JobKind.COVERAGE
+        }
+
+    def lacks(self, finding: Finding) -> bool:
+        covered = self._ops is None or finding.op in self._ops
+        if finding.kind is Kind.MORE_WORK:
+            work = self._work.get(finding.case)
+            return bool(work and finding.baseline and not added_work(work, finding.baseline))
+        if finding.kind is Kind.COVERAGE_DROP:
+            return (
+                covered
+                and self._all_imported
+                and self._missed.get(finding.file or "", set()).isdisjoint(finding.statements)
+            )
+        if history := self._cases.get(finding.case):
+            return history.ever_passed and not history.bad
+        # A failing case that is gone fails no more; a lost one is still lost.
+        is_about_all = finding.op is None
+        return finding.kind is not Kind.LOST_TEST and (covered or is_about_all) and self._all_imported

@@ -1,0 +1,83 @@
+"""The tries of each case on one side, and which case of the base a case of the head continues."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+
+from results.records import Case, Outcome, Try
+
+
+@dataclass(frozen=True)
+class History:
+    tries: tuple[Try, ...]
+
+    @property
+    def case(self) -> Case:
+        return self.tries[0].case
+
+    @property
+    def bad(self) -> list[Try]:
+        return [result for result in self.tries if result.outcome.is_bad]
+
+    @property
+    def ever_passed(self) -> bool:
+        return any(result.outcome is Outcome.PASSED for result in self.tries)
+
+    @property
+    def never_ran(self) -> bool:
+        return not self.bad and not self.ever_passed
+
+
+Histories = dict[str, History]
+
+# From the surest sign that two cases are one to the weakest. A rename keeps op and parameters.
+SAME_CASE: tuple[Callable[[Case], Hashable | None], ...] = (
+    lambda case: (case.ops, case.params, case.test),
+    lambda case: (case.ops, case.params, case.file),
+    lambda case: (case.ops, case.params),
+    lambda case: (case.ops, case.file, case.test, *sorted(value for _, value in case.params)),
+    lambda case: (case.ops, case.file, case.test) if case.drawn else None,
+)
+
+
+def histories(tries: Iterable[Try]) -> Histories:
+    by_case = defaultdict(list)
+    for result in tries:
+        by_case[result.case.id].append(result)
+    return {case: History(tuple(results)) for case, results in by_case.items()}
+
+
+def ancestors(head: Histories, base: Histories) -> Histories:
+    """For each case of the head that the base had too, the base's history, under the head's id."""
+    found = {case: base[case] for case in head if case in base}
+    added = {case: history for case, history in head.items() if case not in base and not history.case.is_import}
+    gone = {case: history for case, history in base.items() if case not in head and not history.case.is_import}
+    for key in SAME_CASE:
+        for by_outcome in (True, False):  # Among equals, a failing case continues the one that failed.
+            candidates = defaultdict(list)
+            for case, history in gone.items():
+                candidates[key(history.case), by_outcome and _standing(history)].append(case)
+            for case, history in list(added.items()):
+                matches = candidates[key(history.case), by_outcome and _standing(history)]
+                if matches and key(history.case) is not None:
+                    found[case] = gone.pop(matches.pop(0))
+                    del added[case]
+    return found | _with_added_parameters(added, gone)
+
+
+def _standing(history: History) -> tuple[bool, bool]:
+    return history.tries[0].outcome.is_bad, history.never_ran
+
+
+def _with_added_parameters(added: Histories, gone: Histories) -> Histories:
+    """A test that gains a whole new parameter turns each old case into several."""
+    by_test: dict[Hashable, dict[frozenset[str], dict[Hashable, History]]] = defaultdict(lambda: defaultdict(dict))
+    for history in gone.values():
+        old = history.case
+        by_test[old.file, old.test][frozenset(dict(old.params))][old.params] = history
+    found = {}
+    for case, history in added.items():
+        for names, by_params in by_test[history.case.file, history.case.test].items():
+            if match := by_params.get(tuple(param for param in history.case.params if param[0] in names)):
+                found[case] = match
+    return found

@@ -1,0 +1,89 @@
+"""A source file as coverage.py reads it, and how a commit changed it."""
+
+import ast
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib.util import decode_source
+
+from coverage.config import DEFAULT_EXCLUDE
+from coverage.exceptions import NotPython
+from coverage.parser import PythonParser
+
+
+@dataclass(frozen=True, kw_only=True)
+class Function:
+    name: str
+    body: frozenset[int]  # Its statements, with those of functions inside it.
+    is_kernel: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceFile:
+    blob: str
+    text: tuple[str, ...]
+    statements: frozenset[int]  # By their first lines.
+    first_lines: dict[int, int]  # For the lines of statements that span several.
+    functions: tuple[Function, ...]
+
+    def statements_at(self, lines: Iterable[int]) -> frozenset[int]:
+        return self.statements.intersection(self.first_lines.get(line, line) for line in lines)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hunk:
+    """Lines of the base that the head replaces. An empty range lies where the other's lines go."""
+
+    old: range
+    new: range
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileChange:
+    base_path: str | None  # None for a new file.
+    hunks: tuple[Hunk, ...]
+
+    @property
+    def changed_lines(self) -> list[int]:
+        return [line for hunk in self.hunks for line in hunk.new]
+
+    def follow(self, base_line: int) -> int | None:
+        """Where an unchanged line of the base is on the head."""
+        if any(base_line in hunk.old for hunk in self.hunks):
+            return None
+        return base_line + sum(len(hunk.new) - len(hunk.old) for hunk in self.hunks if hunk.old.stop <= base_line)
+
+
+def read_source(blob: str, content: bytes) -> SourceFile | None:
+    """None if it is not Python that we can parse."""
+    try:
+        text = decode_source(content) + "\n"
+        parser = PythonParser(text=text, exclude="|".join(f"(?:{pattern})" for pattern in DEFAULT_EXCLUDE))
+        with warnings.catch_warnings(action="ignore"):  # The library's bad escapes are not ours to report.
+            parser.parse_source()
+            tree = ast.parse(text)
+    except (NotPython, SyntaxError, ValueError, RecursionError):
+        return None
+    statements = frozenset(parser.statements)
+    functions = (
+        Function(
+            name=node.name,
+            body=statements.intersection(range(max(node.body[0].lineno, node.lineno + 1), (node.end_lineno or 0) + 1)),
+            is_kernel=any(_last_name(decorator) == "jit" for decorator in node.decorator_list),
+        )
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+    )
+    return SourceFile(
+        blob=blob,
+        text=tuple(text.split("\n")),
+        statements=statements,
+        first_lines=parser.multiline_map,
+        functions=tuple(functions),
+    )
+
+
+def _last_name(node: ast.expr) -> str:
+    if isinstance(node, ast.Call):
+        return _last_name(node.func)
+    return str(getattr(node, "attr", getattr(node, "id", "")))

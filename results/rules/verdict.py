@@ -1,0 +1,148 @@
+"""Puts the rules together: from a run's comparisons to its report."""
+
+import difflib
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from results.records import JobKind, Outcome
+from results.report import Benchmark, FileCoverage, Finding, Kind, OpSummary, Report, Verdict, counts_against
+from results.rules import performance
+from results.rules.accuracy import Outcomes
+from results.rules.lines import Code, Lines
+from results.runs import Comparison, JobState, Run, Side
+from results.wording import count, some
+
+TALLIES = ("passed", "failed", "skipped", "flaky", "unsupported")
+NO_CARD = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|0 active drivers")
+
+
+def judge(run: Run, comparisons: Sequence[Comparison], code: Code) -> Report:
+    usable = [comparison for comparison in comparisons if comparison.is_usable]
+    problems = [*run.problems, *_faults(comparisons), *_missing_cases(run, usable, code)]
+    findings: list[Finding] = []
+    figures: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
+
+    for comparison in usable:
+        if comparison.kind is not JobKind.COVERAGE:
+            outcomes = Outcomes(comparison)
+            findings += [*outcomes.failures(), *outcomes.lost_tests(code.removed_ops)]
+            if unjudged := outcomes.unjudged():
+                problems.append(
+                    f"{comparison.device}: the base could not import {count(len(unjudged), 'failing case')}, "
+                    "so whether they are new is unknown. Choose a working base with --base."
+                )
+            for op, tally in outcomes.tallies().items() if comparison.kind is JobKind.ACCURACY else ():
+                if tally or op not in code.removed_ops:
+                    figures[op, comparison.device] |= {word: tally[word] for word in TALLIES}
+
+    benchmarks: list[Benchmark] = []
+    for comparison in usable:
+        if comparison.kind is JobKind.PERFORMANCE:
+            findings += performance.more_work(comparison)
+            wrong = {op for (op, device), row in figures.items() if device == comparison.device and row.get("failed")}
+            benchmarks += performance.benchmarks(comparison, wrong)
+    speedups = defaultdict(list)
+    for benchmark in benchmarks:
+        speedups[benchmark.op, benchmark.device].append(benchmark.speedup)
+    for key, values in speedups.items():
+        mean, worst = performance.summarise_speedups(values)
+        figures[key] |= {"benchmarks": len(values), "speedup": mean, "worst_speedup": worst}
+
+    coverage: list[FileCoverage] = []
+    measured = {each.device: Lines(each, code) for each in usable if each.kind is JobKind.COVERAGE}
+    anywhere = {path: set().union(*(lines.executed[path] for lines in measured.values())) for path in code.changes}
+    for device, lines in measured.items():
+        coverage += lines.files()
+        findings += lines.drops(anywhere, run.ops[device]) if run.cases is None else ()
+        for op, (executed, statements) in lines.ops().items():
+            figures[op, device] |= {"executed": executed, "statements": statements}
+
+    environments = {each.device: each.environment for each in comparisons if each.environment}
+    findings.sort(key=lambda f: (not f.new, not counts_against(f, run), list(Kind).index(f.kind), f.op or ""))
+    return Report(
+        run=run,
+        verdict=_verdict(run, findings, problems, anything_ran=any(each.head.results.tries for each in usable)),
+        findings=tuple(replace(finding, command=command(run, finding)) for finding in findings),
+        ops=tuple(
+            OpSummary(op=op, device=device, origin=environments[device].origin, **row)
+            for (op, device), row in sorted(figures.items())
+        ),
+        coverage=tuple(coverage),
+        benchmarks=tuple(benchmarks),
+        environments=tuple(environments.items()),
+        problems=tuple(dict.fromkeys(problems)),
+        notes=(*run.notes, *_notes(comparisons, code)),
+    )
+
+
+def _verdict(run: Run, findings: list[Finding], problems: list[str], *, anything_ran: bool) -> Verdict:
+    if any(counts_against(finding, run) for finding in findings):
+        return Verdict.REGRESSED
+    if problems:
+        return Verdict.INCOMPLETE
+    return Verdict.PASS if anything_ran else Verdict.NOTHING_TO_RUN
+
+
+def command(run: Run, finding: Finding) -> str:
+    words = ["kernelfarm", "run", "--working-tree" if run.working_tree else run.head.short]
+    words += ["--base", run.base.short] if run.base else []
+    words += [*run.options, "--device", finding.device, "--jobs", finding.job]
+    words += ["--ops", finding.op or ",".join(run.ops[finding.device] or ["all"])]
+    return shlex.join(words + (["--case", finding.test] if finding.test else []))
+
+
+def _faults(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    for comparison in comparisons:
+        unfinished = [job for job in comparison.jobs if job.state is not JobState.DONE]
+        for job in unfinished:
+            yield f"{job.device}: {job.fault or 'a job did not finish'}"
+        if not unfinished and len({job.environment for job in comparison.jobs}) > 1:
+            yield f"{comparison.device}: head and base ran in different environments, so they cannot be compared"
+
+
+def _missing_cases(run: Run, usable: list[Comparison], code: Code) -> Iterator[str]:
+    """No false green: whatever was asked for must have run."""
+    for comparison in usable:
+        device, tries = comparison.device, comparison.head.results.tries
+        cases = [result for result in tries if not result.case.is_import]
+        is_benchmark = comparison.kind is JobKind.PERFORMANCE
+        folders = ", ".join(run.settings.benchmarks if is_benchmark else run.settings.tests)
+        if not comparison.head.results.suite_ops and (tries or run.cases is None):
+            yield f"no tests could be imported in {folders}" if tries else f"no tests found in {folders}"
+        elif is_benchmark or not cases:
+            continue
+        elif all(result.outcome is Outcome.SKIPPED or result.outcome is Outcome.UNSUPPORTED for result in cases):
+            if skipped := next((result for result in cases if result.outcome is Outcome.SKIPPED), None):
+                yield f"{device}: every case was skipped: {skipped.message}"
+        elif needs_card := next((result for result in cases if NO_CARD.search(result.message)), None):
+            if not any(result.outcome is Outcome.PASSED for result in cases):
+                yield f"{device}: the tests need a card: {needs_card.message}"
+
+    everything = [result for comparison in usable for result in comparison.head.results.tries]
+    if everything and all(result.outcome is Outcome.UNSUPPORTED for result in everything):
+        yield f"no case could run: {everything[0].message}"
+    for device, ops in run.ops.items():
+        here = [comparison for comparison in usable if comparison.device == device]
+        # With accuracy among the jobs, an op's benchmarks are no substitute for its tests.
+        suites = [each.head.results for each in here if each.kind is not JobKind.PERFORMANCE or len(run.kinds) == 1]
+        known = sorted({op for results in suites for op in results.suite_ops})
+        for op in sorted(set(ops or ()) - set(known) - code.removed_ops) if known else ():
+            nearest = difflib.get_close_matches(op, known) or known
+            yield f"no {'benchmarks' if run.kinds == (JobKind.PERFORMANCE,) else 'tests'} for op {op!r}; there are some for {some(nearest)}"
+        seen = {
+            name for each in here for result in each.head.results.tries for name in (result.case.id, result.case.file)
+        }
+        for case in sorted(set(run.cases or ()) - seen) if here else ():
+            yield f"no case {case!r}"
+
+
+def _notes(comparisons: Sequence[Comparison], code: Code) -> Iterator[str]:
+    first = [job for each in comparisons for job in each.jobs if job.side is Side.BASE and not job.is_retry]
+    if reused := sum(job.reused_from is not None for job in first):
+        yield f"Reused earlier results for {reused} of the base's {count(len(first), 'job')}."
+    if code.removed_ops:
+        yield f"Removed with their tests: {some(sorted(code.removed_ops))}."

@@ -1,0 +1,1 @@
+"""The store: SQLite or PostgreSQL, through SQLAlchemy, with its schema under Alembic."""

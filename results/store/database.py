@@ -1,0 +1,101 @@
+"""Opens the store, and brings its schema up to date."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+REVISION = "1"
+MIGRATIONS = Path(__file__).parent / "migrations"
+MIGRATION_LOCK = 0x6B66  # Any number: names PostgreSQL's advisory lock.
+CHUNK = 5_000  # Below both databases' limits on a statement's parameters.
+
+T = TypeVar("T")
+
+
+class StoreError(Exception):
+    pass
+
+
+class Database:
+    def __init__(self, address: str | Path) -> None:
+        """`address` is an SQLAlchemy URL, or an SQLite file."""
+        try:
+            url = URL.create("sqlite", database=str(address)) if isinstance(address, Path) else make_url(address)
+            if url.get_backend_name() not in ("sqlite", "postgresql"):
+                raise StoreError(f"the store can be sqlite or postgresql, not {url.get_backend_name()}")
+            self._is_sqlite = url.get_backend_name() == "sqlite"
+            self._engine = create_engine(url, connect_args={"timeout": 60} if self._is_sqlite else {})
+        except ArgumentError as error:
+            raise StoreError("the store's address is no URL like postgresql://user@host/name") from error
+        except ImportError as error:
+            raise StoreError(f"{error}: install Kernelfarm with its `postgres` extra") from error
+        if self._is_sqlite:
+            event.listen(self._engine, "connect", _configure_sqlite)
+        try:
+            self._migrate()
+        except (DBAPIError, StoreError) as error:
+            self.close()
+            place = url.database if self._is_sqlite else url
+            raise StoreError(f"cannot open the store {place}: {getattr(error, 'orig', error)}") from error
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def read(self) -> Connection:
+        return self._engine.connect()
+
+    @contextlib.contextmanager
+    def write(self) -> Iterator[Connection]:
+        with self._engine.begin() as connection:
+            if self._is_sqlite:  # A transaction that reads first could not wait for the write lock later.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def _migrate(self) -> None:
+        with self.read() as connection:
+            has_version = inspect(connection).has_table("alembic_version")
+            if has_version and connection.scalar(text("SELECT version_num FROM alembic_version")) == REVISION:
+                return
+        # Imported only now: Alembic takes a third of a second.
+        from alembic import command, config, util
+
+        with self.write() as connection:
+            if not self._is_sqlite:
+                connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": MIGRATION_LOCK})
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+            try:
+                command.upgrade(settings, "head")
+            except util.CommandError as error:
+                raise StoreError("a newer Kernelfarm wrote it; upgrade this one") from error
+
+
+def _configure_sqlite(connection: Any, _: Any) -> None:
+    for pragma in ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def insert_missing(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> int:
+    """Returns how many rows were new."""
+    if connection.dialect.name == "sqlite":
+        from sqlalchemy.dialects.sqlite import insert
+    else:
+        from sqlalchemy.dialects.postgresql import insert  # type: ignore[assignment]
+    statement = insert(table).on_conflict_do_nothing().returning(*table.primary_key)
+    return len(connection.execute(statement, rows).all()) if rows else 0
+
+
+def chunks(items: Sequence[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    while chunk := list(islice(rest, CHUNK)):
+        yield chunk
+
+
+def now() -> datetime:
+    return datetime.now(UTC)

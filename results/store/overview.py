@@ -1,0 +1,167 @@
+"""How a library stands at one run: the latest figures of each op, and the findings opened and fixed on the way there.
+
+A run covers only some ops, so this follows its line of earlier runs. Runs on other branches are not in that line.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import CTE, Connection, func, select
+
+from results.records import Environment, Origin, from_data
+from results.report import Finding, OpSummary, Verdict
+from results.rules.performance import summarise_speedups
+from results.runs import Run
+from results.store.database import Database
+from results.store.runs import finding_of, run_of
+from results.store.tables import findings, fixes, jobs, op_summaries, removals, runs
+
+# Figures that come from one job, under the one that says whether that job ran.
+FIGURES = {
+    "passed": ("passed", "failed", "skipped", "flaky", "unsupported"),
+    "benchmarks": ("benchmarks", "speedup", "worst_speedup"),
+    "statements": ("statements", "executed"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunEntry:
+    run: Run
+    verdict: Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    summary: OpSummary
+    run: int  # The latest one that measured it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trouble:
+    id: int
+    finding: Finding
+    opened_in: int
+    fixed_in: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceSummary:
+    device: str
+    origin: Origin
+    environment: Environment | None
+    passed: int
+    failed: int
+    speedup: float | None
+    worst_speedup: float | None
+    executed: int
+    statements: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overview:
+    line: dict[int, RunEntry]  # By id, the newest first.
+    devices: list[DeviceSummary]
+    cells: dict[tuple[str, str], Cell]  # By op and device.
+    troubles: list[Trouble]
+    problems: tuple[str, ...]  # Of the newest run.
+
+
+class Overviews:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def libraries(self) -> list[str]:
+        """The most recently run first."""
+        query = select(runs.c.library).where(runs.c.verdict.is_not(None)).group_by(runs.c.library)
+        with self._database.read() as connection:
+            return list(connection.scalars(query.order_by(func.max(runs.c.id).desc())))
+
+    def runs(self, library: str) -> list[RunEntry]:
+        """Its finished runs, the newest first."""
+        query = select(runs.c.id, runs.c.request, runs.c.verdict).where(runs.c.library == library)
+        with self._database.read() as connection:
+            rows = connection.execute(query.where(runs.c.verdict.is_not(None)).order_by(runs.c.id.desc()))
+            return [RunEntry(run=run_of(row), verdict=Verdict(row.verdict)) for row in rows]
+
+    def troubles(self, run_id: int) -> list[Trouble]:
+        line = _line(run_id)
+        fixed_here = select(fixes).join(line, fixes.c.run == line.c.id).subquery()
+        query = select(findings, fixed_here.c.run.label("fixed_in")).join(line, findings.c.run == line.c.id)
+        query = query.outerjoin(fixed_here, fixed_here.c.finding == findings.c.id).where(findings.c.opens)
+        with self._database.read() as connection:
+            rows = connection.execute(query.order_by(findings.c.run.desc(), findings.c.id))
+            return [Trouble(id=r.id, finding=finding_of(r), opened_in=r.run, fixed_in=r.fixed_in) for r in rows]
+
+    def at(self, run_id: int) -> Overview:
+        line = _line(run_id)
+        with self._database.read() as connection:
+            query = select(runs.c.id, runs.c.request, runs.c.verdict).join(line, runs.c.id == line.c.id)
+            rows = connection.execute(query.order_by(runs.c.id.desc()))
+            entries = {row.id: RunEntry(run=run_of(row), verdict=Verdict(row.verdict)) for row in rows}
+            cells = _cells(connection, line)
+            environments = _environments(connection, line)
+            conclusion = connection.execute(select(runs.c.conclusion).where(runs.c.id == run_id)).scalar_one()
+        by_device = defaultdict(list)
+        for cell in cells.values():
+            by_device[cell.summary.device].append(cell.summary)
+        devices = [_device(ops, environments.get(device)) for device, ops in by_device.items()]
+        return Overview(
+            line=entries,
+            devices=sorted(devices, key=lambda each: (each.origin is not Origin.MEASURED, each.device)),
+            cells=cells,
+            troubles=self.troubles(run_id),
+            problems=tuple(conclusion["problems"]),
+        )
+
+
+def _line(run_id: int) -> CTE:
+    line = select(runs.c.id, runs.c.previous).where(runs.c.id == run_id).cte("line", recursive=True)
+    return line.union_all(select(runs.c.id, runs.c.previous).join(line, runs.c.id == line.c.previous))
+
+
+def _cells(connection: Connection, line: CTE) -> dict[tuple[str, str], Cell]:
+    removed = select(removals.c.op, func.max(removals.c.run)).join(line, removals.c.run == line.c.id)
+    removed_in = {op: run_id for op, run_id in connection.execute(removed.group_by(removals.c.op))}
+    merged: dict[tuple[str, str], dict[str, Any]] = {}
+    for witness, names in FIGURES.items():
+        key = op_summaries.c.op, op_summaries.c.device
+        newest = select(*key, func.max(op_summaries.c.run).label("run")).join(line, op_summaries.c.run == line.c.id)
+        latest = newest.where(op_summaries.c[witness].is_not(None)).group_by(*key).subquery()
+        same = (latest.c.run == op_summaries.c.run) & (latest.c.op == key[0]) & (latest.c.device == key[1])
+        for row in connection.execute(select(op_summaries).join(latest, same)):
+            if row.run > removed_in.get(row.op, 0):
+                figures = merged.setdefault((row.op, row.device), {"op": row.op, "device": row.device, "run": 0})
+                figures |= {name: row._mapping[name] for name in (*names, "origin")} | {
+                    "run": max(figures["run"], row.run)
+                }
+    return {
+        key: Cell(summary=_honest(from_data(OpSummary, row)), run=row["run"]) for key, row in sorted(merged.items())
+    }
+
+
+def _honest(summary: OpSummary) -> OpSummary:
+    """A speedup from an earlier run does not outlive the op's accuracy."""
+    return replace(summary, speedup=None, worst_speedup=None) if summary.failed else summary
+
+
+def _environments(connection: Connection, line: CTE) -> dict[str, Environment]:
+    newest = select(func.max(jobs.c.id)).join(line, jobs.c.run == line.c.id).where(jobs.c.environment.is_not(None))
+    rows = connection.execute(
+        select(jobs.c.device, jobs.c.environment).where(jobs.c.id.in_(newest.group_by(jobs.c.device)))
+    )
+    return {row.device: from_data(Environment, row.environment) for row in rows}
+
+
+def _device(ops: list[OpSummary], environment: Environment | None) -> DeviceSummary:
+    totals: Counter[str] = Counter()
+    for op in ops:
+        totals.update({name: getattr(op, name) or 0 for name in ("passed", "failed", "executed", "statements")})
+    return DeviceSummary(
+        device=ops[0].device,
+        origin=ops[0].origin,
+        environment=environment,
+        speedup=summarise_speedups(op.speedup for op in ops)[0],
+        worst_speedup=summarise_speedups(op.worst_speedup for op in ops)[1],
+        **totals,
+    )

@@ -1,0 +1,64 @@
+"""An attempt's results in little space: each case is described once in the store, and plain passes are a set of ids."""
+
+import hashlib
+import json
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from results.records import Case, Measurement, Outcome, Results, Try, from_data, to_data
+from results.store import tables
+from results.store.database import chunks, insert_missing
+
+
+def pack(connection: Connection, results: Results) -> dict[str, Any]:
+    ids = _case_ids(
+        connection, {record.case for record in results.tries} | {each.case for each in results.measurements}
+    )
+    passed: set[int] = set()
+    seen: set[Case] = set()
+    others = []
+    for result in results.tries:
+        if result.outcome is Outcome.PASSED and result.case not in seen:
+            passed.add(ids[result.case])
+        else:
+            others.append(to_data(result) | {"case": ids[result.case]})
+        seen.add(result.case)
+    return {
+        **to_data(replace(results, tries=[], measurements=[])),
+        "passed": [after - before for before, after in pairwise([0, *sorted(passed)])],  # Gaps compress to nothing.
+        "tries": others,
+        "measurements": [to_data(each) | {"case": ids[each.case]} for each in results.measurements],
+    }
+
+
+def unpack(connection: Connection, packed: dict[str, Any]) -> Results:
+    passed = list(accumulate(packed["passed"]))
+    wanted = {*passed, *(record["case"] for record in packed["tries"] + packed["measurements"])}
+    cases = {
+        row.id: from_data(Case, json.loads(row.description))
+        for chunk in chunks(list(wanted))
+        for row in connection.execute(select(tables.cases).where(tables.cases.c.id.in_(chunk)))
+    }
+    results = from_data(Results, packed | {"tries": [], "measurements": []})
+    results.tries = [Try(case=cases[number], outcome=Outcome.PASSED) for number in passed]
+    results.tries += [from_data(Try, record | {"case": cases[record["case"]]}) for record in packed["tries"]]
+    results.measurements = [
+        from_data(Measurement, each | {"case": cases[each["case"]]}) for each in packed["measurements"]
+    ]
+    return results
+
+
+def _case_ids(connection: Connection, cases: set[Case]) -> dict[Case, int]:
+    texts = {case: json.dumps(to_data(case), separators=(",", ":")) for case in sorted(cases, key=lambda case: case.id)}
+    by_digest = {hashlib.sha256(text.encode()).hexdigest()[:32]: case for case, text in texts.items()}
+    ids: dict[Case, int] = {}
+    for chunk in chunks(list(by_digest)):
+        query = select(tables.cases.c.digest, tables.cases.c.id).where(tables.cases.c.digest.in_(chunk))
+        known = {row.digest for row in connection.execute(query)}
+        new = [{"digest": digest, "description": texts[by_digest[digest]]} for digest in chunk if digest not in known]
+        insert_missing(connection, tables.cases, new)
+        ids |= {by_digest[row.digest]: row.id for row in connection.execute(query)}
+    return ids

@@ -1,0 +1,177 @@
+"""The schema. Every change here needs a migration; a test compares the two."""
+
+import json
+import zlib
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+
+class Packed(TypeDecorator[Any]):
+    """Compressed JSON, for what is only ever read whole."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> bytes | None:
+        return None if value is None else zlib.compress(json.dumps(value, separators=(",", ":")).encode())
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else json.loads(zlib.decompress(value))
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC. SQLite would forget the zone."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("library", Text, nullable=False),
+    Column("repository", Text, nullable=False),
+    Column("commit", String(64), nullable=False),
+    Column("is_history", Boolean, nullable=False),
+    Column("previous", ForeignKey("runs.id")),  # The nearest earlier run on this commit or an ancestor.
+    Column("request", Packed, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("finished_at", Moment),
+    Column("verdict", String(16)),
+    Column("conclusion", Packed),  # The report, without its findings and ops.
+    Index(None, "library", "commit"),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run", ForeignKey("runs.id"), nullable=False, index=True),
+    Column("device", Text, nullable=False),
+    Column("side", String(8), nullable=False),
+    Column("task", Packed, nullable=False),
+    Column("is_retry", Boolean, nullable=False),
+    Column("reusable", Boolean, nullable=False),
+    Column("state", String(8), nullable=False, index=True),
+    Column("attempt", Integer, nullable=False),
+    Column("leased_until", Moment),
+    Column("fault", Text),
+    Column("conditions", String(64), index=True),  # A digest of all that must be equal for reuse.
+    Column("reused_from", ForeignKey("jobs.id")),
+    Column("environment", Packed),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("job", ForeignKey("jobs.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("worker", Text, nullable=False),
+    Column("environment", Packed),
+    Column("started_at", Moment, nullable=False),
+    Column("ended_at", Moment),
+    Column("fault", Text),
+    Column("expected", Integer, nullable=False),
+    Column("tried", Integer, nullable=False),
+    Column("log", Packed),
+    Column("results", Packed),  # See `packing`.
+)
+
+# Results as they arrive. An attempt's batches are packed into its row when it ends.
+batches = Table(
+    "batches",
+    metadata,
+    Column("job", ForeignKey("jobs.id"), primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("results", Packed, nullable=False),
+)
+
+cases = Table(
+    "cases",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("digest", String(32), nullable=False),
+    Column("description", Text, nullable=False),
+    UniqueConstraint("digest"),
+)
+
+findings = Table(
+    "findings",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("run", ForeignKey("runs.id"), nullable=False, index=True),
+    Column("kind", String(16), nullable=False),
+    Column("op", Text),
+    Column("device", Text, nullable=False),
+    Column("new", Boolean, nullable=False),
+    Column("opens", Boolean, nullable=False),  # It was not already open in the runs before this one.
+    Column("rest", Packed, nullable=False),
+)
+
+fixes = Table(
+    "fixes",
+    metadata,
+    Column("finding", ForeignKey("findings.id"), primary_key=True),
+    Column("run", ForeignKey("runs.id"), primary_key=True),
+)
+
+op_summaries = Table(
+    "op_summaries",
+    metadata,
+    Column("run", ForeignKey("runs.id"), primary_key=True),
+    Column("op", Text, primary_key=True),
+    Column("device", Text, primary_key=True),
+    Column("origin", String(16), nullable=False),
+    *(Column(name, Integer) for name in ("passed", "failed", "skipped", "flaky", "unsupported", "benchmarks")),
+    *(Column(name, Float) for name in ("speedup", "worst_speedup")),
+    *(Column(name, Integer) for name in ("statements", "executed")),
+)
+
+removals = Table(
+    "removals",
+    metadata,
+    Column("run", ForeignKey("runs.id"), primary_key=True),
+    Column("op", Text, primary_key=True),
+)
+
+sources = Table(
+    "sources",
+    metadata,
+    Column("blob", String(64), primary_key=True),
+    Column("text", Packed, nullable=False),
+)

@@ -1,0 +1,69 @@
+"""Numbers and names as people read them, alike in the terminal, in Markdown and on the dashboard."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from results.records import Environment, Origin
+from results.report import OpSummary
+
+NOT_MEASURED = "–"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], limit: int = 6) -> str:
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def percent(part: int | None, whole: int | None) -> str:
+    """Never 100% unless all, and never 0% unless none."""
+    if part is None or not whole:
+        return NOT_MEASURED
+    return f"{round(100 * part / whole) if part in (0, whole) else min(99, max(1, round(100 * part / whole)))}%"
+
+
+def line_ranges(lines: Iterable[int]) -> str:
+    runs = [[line for _, line in run] for _, run in groupby(enumerate(sorted(lines)), lambda pair: pair[1] - pair[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def duration(microseconds: float | None) -> str:
+    if microseconds is None:
+        return NOT_MEASURED
+    return f"{microseconds:.1f} µs" if microseconds < 1000 else f"{microseconds / 1000:,.2f} ms"
+
+
+def accuracy(op: OpSummary) -> str:
+    if op.passed is None:
+        return NOT_MEASURED
+    unsupported = op.unsupported or 0
+    numbers = {
+        "failed": op.failed,
+        "passed": op.passed - (op.flaky or 0),
+        "flaky": op.flaky,
+        "skipped": (op.skipped or 0) - unsupported,
+        "unsupported": unsupported,
+    }
+    return ", ".join(f"{number:,} {word}" for word, number in numbers.items() if number) or "no cases"
+
+
+def speedup(mean: float | None, worst: float | None) -> str:
+    if mean is None:
+        return NOT_MEASURED
+    return f"{mean:.2f}×" if worst is None else f"{mean:.2f}× (worst {worst:.2f}×)"
+
+
+def op_speedup(op: OpSummary) -> str:
+    """Says why, where an op has no speedup."""
+    if op.speedup is not None or not op.benchmarks:
+        return speedup(op.speedup, op.worst_speedup)
+    if op.origin is Origin.INTERPRETED:
+        return "interpreted"
+    return "wrong result" if op.failed else "no reference"
+
+
+def environment(seen: Environment) -> str:
+    card = f"{seen.card}, driver {seen.driver}" if seen.origin is Origin.MEASURED else "interpreted on the CPU"
+    return f"{card}; Python {seen.python}, torch {seen.torch}, Triton {seen.triton}"
