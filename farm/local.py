@@ -1,4 +1,4 @@
-"""The whole farm in small: the API, Celery workers and the store of a real one, on loopback, for as long as a command runs."""
+"""The whole farm in small: a real one's API, Celery workers and store, on loopback, while a command runs."""
 
 import contextlib
 import secrets
@@ -59,7 +59,8 @@ class LocalFarm:
             self._coordinator = Coordinator(database, self._send)
             stack.enter_context(_serving(self._coordinator, listener, token))
             stack.enter_context(early.pop_all())
-            stack.callback(lambda: [worker.ask_to_stop() for worker in self._workers])
+            for worker in self._workers:
+                stack.callback(worker.ask_to_stop)
             self._stack = stack.pop_all()
         return self
 

@@ -69,7 +69,7 @@ def serve(orders: Orders, runner: Runner) -> None:
     def job(job_id: int) -> None:
         do_job(int(job_id), orders.name, runner, client)
 
-    # The solo pool: a job has processes of its own already, and a worker that is busy takes no message from an idle one.
+    # The solo pool: a job has processes of its own already, and a busy worker takes no message from an idle one.
     app.Worker(
         hostname=orders.name,
         queues=[orders.broker.queue(orders.seat.device)],

@@ -43,6 +43,7 @@ class LibraryPython:
         self._log = folder / "python.log"
         self._buffer = b""
         self._ready = False
+        self._preload: set[str] = set()
         self.child: int | None = None
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("KERNELFARM_", "CELERY"))
@@ -80,7 +81,7 @@ class LibraryPython:
                 output = self._log.read_text(errors="replace").strip()[-2000:]
                 raise JobFault((event or {}).get("message") or f"the library's Python did not start: {output}")
             self._ready = True
-        self._send(json.dumps(request).encode() + b"\n")
+        self._send(json.dumps(request | {"preload": sorted(self._preload)}).encode() + b"\n")
 
     def next_event(self, seconds: float) -> Event | None:
         deadline = time.monotonic() + seconds
@@ -101,6 +102,7 @@ class LibraryPython:
     def _track(self, event: Event) -> Event:
         if event["event"] in ("started", "exit"):
             self.child = event.get("pid")
+        self._preload.update(event.get("preload", ()))
         return event
 
     def ask_for_stack(self) -> None:

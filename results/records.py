@@ -1,6 +1,6 @@
 """What a job is asked and what it answers. These records travel between the coordinator and workers as JSON."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
@@ -205,16 +205,14 @@ def is_inside(path: str, places: Iterable[str]) -> bool:
     return any(place in (".", path) or path.startswith(f"{place}/") for place in places)
 
 
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-def to_data(record: Any, kind: Any = None) -> Any:
-    """A record as what JSON can hold. Containers of records need their `kind`."""
-    return _adapter(kind or type(record)).dump_python(record, mode="json")
+def to_data(record: Any) -> Any:
+    """A record as what JSON can hold."""
+    return _adapter(type(record)).dump_python(record, mode="json")
 
 
 def from_data(kind: type[T], data: Any) -> T:
-    record: T = _adapter(kind).validate_python(data)  # type: ignore[arg-type]
+    record: T = _adapter(kind).validate_python(data)
     return record

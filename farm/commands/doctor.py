@@ -4,6 +4,7 @@ import contextlib
 import json
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from farm.broker import Broker, Publisher
@@ -38,8 +39,8 @@ def doctor(*, repo: Path | None, config: Path | None, python: str | None, broker
     for seat in seats:
         check(
             f"{seat.device} card {seat.card.index}" if seat.card else seat.device,
-            lambda seat=seat: _seat(seat, works["python"]),
-        )  # type: ignore[misc]
+            partial(_seat, seat, works["python"]),
+        )
 
     if as_json:
         listed = [{key: getattr(card, key) for key in ("vendor", "index", "name", "memory_mib")} for card in cards]

@@ -1,4 +1,4 @@
-"""The report as JUnit XML. Only what counts against the commit is a failure, so that a CI's view agrees with the verdict."""
+"""The report as JUnit XML. Only what counts against the commit is a failure, so a CI agrees with the verdict."""
 
 from xml.etree import ElementTree
 

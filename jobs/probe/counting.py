@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils._python_dispatch import TorchDispatchMode
 
-# For each of the interpreter's memory operations: the position of its pointers and of its mask, and its trips to memory.
+# The interpreter's memory operations: the positions of their pointers and masks, and their trips to memory.
 ACCESSES = {
     "create_masked_load": (0, 1, 1),
     "create_masked_store": (0, 2, 1),

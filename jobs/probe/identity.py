@@ -80,6 +80,6 @@ def _describe_by_type(value: Any, depth: int) -> str:
         # Only torch's callables keep their package: the library's own may move between its modules.
         from_torch = str(getattr(value, "__module__", "")).partition(".")[0] == "torch"
         return f"torch.{value.__name__}" if from_torch else str(value.__name__)
-    if (dataclasses.is_dataclass(value) or type(value).__repr__ is object.__repr__) and hasattr(value, "__dict__"):
+    if (dataclasses.is_dataclass(value) or " object at 0x" in repr(value)) and hasattr(value, "__dict__"):
         return f"{type(value).__name__}({fields(vars(value))})"
     return ADDRESS.sub("", repr(value))

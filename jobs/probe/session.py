@@ -1,6 +1,7 @@
 """One pytest session on the library's own suite, with our plugins beside its own."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,10 @@ from .collection import Collection
 from .events import Events
 from .library import Library
 from .lines import LineRecorder
+
+# Slow modules that torch and Triton import on first use, in `assert_close` and at the first launch.
+LAZY_MODULES = ("sympy", "triton.runtime.interpreter")
+LAZY_MODULES_WITHOUT_CARD = ("torch.distributed.tensor", "triton.experimental.gluon")  # These might touch a card.
 
 
 def run(request: dict[str, Any], events: Events) -> None:
@@ -32,7 +37,12 @@ def run(request: dict[str, Any], events: Events) -> None:
     status = pytest.main([*options, *(f"./{path}" for path in request["paths"])], plugins=plugins)
     if lines:
         lines.stop()
-    events.send("finished", status=int(status), collected=collection.finished)
+    events.send("finished", status=int(status), collected=collection.finished, preload=worth_preloading(request))
+
+
+def worth_preloading(request: dict[str, Any]) -> list[str]:
+    candidates = LAZY_MODULES + (() if request["torch_device"] else LAZY_MODULES_WITHOUT_CARD)
+    return [name for name in candidates if name in sys.modules]
 
 
 class HonestyCheck:

@@ -36,8 +36,6 @@ def main(events_descriptor: int) -> NoReturn:
             traceback.print_exc()
             events.send("fault", message=f"{sys.executable} cannot import {module.partition('.')[0]}: {error}")
             os._exit(1)
-    gc.freeze()  # Spares every child from scanning, and so copying, torch's objects.
-    gc.enable()
 
     with contextlib.suppress(BrokenPipeError), open(0, "rb", buffering=0) as requests:
         events.send("ready")
@@ -48,6 +46,10 @@ def main(events_descriptor: int) -> NoReturn:
 
 
 def _serve(request: dict[str, Any], events: Events) -> int:
+    for module in request["preload"]:
+        with contextlib.suppress(Exception):  # Only a saving of time: the child imports what it needs.
+            importlib.import_module(module)
+    gc.freeze()  # Spares the child from scanning, and so copying, torch's objects.
     wake_reader, wake_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.set_wakeup_fd(wake_writer)
@@ -90,6 +92,7 @@ def _be_child(request: dict[str, Any], events: Events) -> NoReturn:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         atexit._clear()
+        gc.enable()
         log = os.open(request["log"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(log, 1)

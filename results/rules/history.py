@@ -54,7 +54,7 @@ def ancestors(head: Histories, base: Histories) -> Histories:
     gone = {case: history for case, history in base.items() if case not in head and not history.case.is_import}
     for key in SAME_CASE:
         for by_outcome in (True, False):  # Among equals, a failing case continues the one that failed.
-            candidates = defaultdict(list)
+            candidates: dict[Hashable, list[str]] = defaultdict(list)
             for case, history in gone.items():
                 candidates[key(history.case), by_outcome and _standing(history)].append(case)
             for case, history in list(added.items()):

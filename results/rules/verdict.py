@@ -1,28 +1,26 @@
 """Puts the rules together: from a run's comparisons to its report."""
 
-import difflib
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from results.records import JobKind, Outcome
+from results.records import JobKind
 from results.report import Benchmark, FileCoverage, Finding, Kind, OpSummary, Report, Verdict, counts_against
 from results.rules import performance
 from results.rules.accuracy import Outcomes
+from results.rules.gaps import gaps
 from results.rules.lines import Code, Lines
 from results.runs import Comparison, JobState, Run, Side
 from results.wording import count, some
 
 TALLIES = ("passed", "failed", "skipped", "flaky", "unsupported")
-NO_CARD = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|0 active drivers")
 
 
 def judge(run: Run, comparisons: Sequence[Comparison], code: Code) -> Report:
     usable = [comparison for comparison in comparisons if comparison.is_usable]
-    problems = [*run.problems, *_faults(comparisons), *_missing_cases(run, usable, code)]
+    problems = [*run.problems, *_faults(comparisons), *gaps(run, usable, code.removed_ops)]
     findings: list[Finding] = []
     figures: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
 
@@ -102,42 +100,6 @@ def _faults(comparisons: Sequence[Comparison]) -> Iterator[str]:
             yield f"{job.device}: {job.fault or 'a job did not finish'}"
         if not unfinished and len({job.environment for job in comparison.jobs}) > 1:
             yield f"{comparison.device}: head and base ran in different environments, so they cannot be compared"
-
-
-def _missing_cases(run: Run, usable: list[Comparison], code: Code) -> Iterator[str]:
-    """No false green: whatever was asked for must have run."""
-    for comparison in usable:
-        device, tries = comparison.device, comparison.head.results.tries
-        cases = [result for result in tries if not result.case.is_import]
-        is_benchmark = comparison.kind is JobKind.PERFORMANCE
-        folders = ", ".join(run.settings.benchmarks if is_benchmark else run.settings.tests)
-        if not comparison.head.results.suite_ops and (tries or run.cases is None):
-            yield f"no tests could be imported in {folders}" if tries else f"no tests found in {folders}"
-        elif is_benchmark or not cases:
-            continue
-        elif all(result.outcome is Outcome.SKIPPED or result.outcome is Outcome.UNSUPPORTED for result in cases):
-            if skipped := next((result for result in cases if result.outcome is Outcome.SKIPPED), None):
-                yield f"{device}: every case was skipped: {skipped.message}"
-        elif needs_card := next((result for result in cases if NO_CARD.search(result.message)), None):
-            if not any(result.outcome is Outcome.PASSED for result in cases):
-                yield f"{device}: the tests need a card: {needs_card.message}"
-
-    everything = [result for comparison in usable for result in comparison.head.results.tries]
-    if everything and all(result.outcome is Outcome.UNSUPPORTED for result in everything):
-        yield f"no case could run: {everything[0].message}"
-    for device, ops in run.ops.items():
-        here = [comparison for comparison in usable if comparison.device == device]
-        # With accuracy among the jobs, an op's benchmarks are no substitute for its tests.
-        suites = [each.head.results for each in here if each.kind is not JobKind.PERFORMANCE or len(run.kinds) == 1]
-        known = sorted({op for results in suites for op in results.suite_ops})
-        for op in sorted(set(ops or ()) - set(known) - code.removed_ops) if known else ():
-            nearest = difflib.get_close_matches(op, known) or known
-            yield f"no {'benchmarks' if run.kinds == (JobKind.PERFORMANCE,) else 'tests'} for op {op!r}; there are some for {some(nearest)}"
-        seen = {
-            name for each in here for result in each.head.results.tries for name in (result.case.id, result.case.file)
-        }
-        for case in sorted(set(run.cases or ()) - seen) if here else ():
-            yield f"no case {case!r}"
 
 
 def _notes(comparisons: Sequence[Comparison], code: Code) -> Iterator[str]:

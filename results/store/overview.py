@@ -122,7 +122,7 @@ def _line(run_id: int) -> CTE:
 
 def _cells(connection: Connection, line: CTE) -> dict[tuple[str, str], Cell]:
     removed = select(removals.c.op, func.max(removals.c.run)).join(line, removals.c.run == line.c.id)
-    removed_in = {op: run_id for op, run_id in connection.execute(removed.group_by(removals.c.op))}
+    removed_in = dict(connection.execute(removed.group_by(removals.c.op)).all())
     merged: dict[tuple[str, str], dict[str, Any]] = {}
     for witness, names in FIGURES.items():
         key = op_summaries.c.op, op_summaries.c.device

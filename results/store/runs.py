@@ -34,7 +34,8 @@ class RunStore:
         if repository:
             query = query.where(runs.c.repository == repository)
         with self._database.read() as connection:
-            return connection.scalar(query.limit(1))
+            found: int | None = connection.scalar(query.limit(1))
+        return found
 
     def nearest(self, library: str, ancestry: Iterable[str]) -> int | None:
         """The latest finished run on the first of these commits that has one."""
@@ -43,7 +44,7 @@ class RunStore:
             rows = connection.execute(
                 select(runs.c.commit, func.max(runs.c.id)).where(is_history).group_by(runs.c.commit)
             )
-            latest: dict[str, int] = {commit: run_id for commit, run_id in rows}
+            latest: dict[str, int] = dict(rows.all())
         return next((latest[commit] for commit in ancestry if commit in latest), None)
 
     def finish(
@@ -86,11 +87,11 @@ class RunStore:
             return from_data(Report, row.conclusion | parts)
 
 
-def run_of(row: Row[Any]) -> Run:
+def run_of(row: Row[*tuple[Any, ...]]) -> Run:
     return from_data(Run, row.request | {"id": row.id})
 
 
-def finding_of(row: Row[Any]) -> Finding:
+def finding_of(row: Row[*tuple[Any, ...]]) -> Finding:
     return from_data(Finding, row.rest | {name: row._mapping[name] for name in FINDING_COLUMNS})
 
 

@@ -1,0 +1,33 @@
+"""Starts Streamlit with the settings that it should have had: loopback, no tracebacks, no usage statistics."""
+
+import os
+import sys
+import threading
+from pathlib import Path
+
+OPTIONS = {
+    "server.address": "127.0.0.1",  # Without an address it listens everywhere, and asks an outside host for its IP.
+    "server.headless": "true",
+    "server.fileWatcherType": "none",
+    "browser.gatherUsageStats": "false",
+    "client.showErrorDetails": "none",
+    "client.toolbarMode": "viewer",
+    "global.developmentMode": "false",
+    "runner.magicEnabled": "false",
+    "theme.light.primaryColor": "#2563eb",
+    "theme.dark.primaryColor": "#60a5fa",
+}
+
+
+def serve() -> None:
+    """Takes the port as its argument, and ends when standard input closes."""
+
+    def watch_parent() -> None:
+        os.read(0, 1)
+        os._exit(0)
+
+    threading.Thread(target=watch_parent, daemon=True).start()
+    from streamlit.web.cli import main
+
+    options = [f"--{name}={value}" for name, value in (OPTIONS | {"server.port": sys.argv[1]}).items()]
+    main(["run", str(Path(__file__).with_name("app.py")), *options], prog_name="streamlit")
