@@ -57,7 +57,7 @@ class LocalFarm:
             database = stack.enter_context(contextlib.closing(open_store()))
             self._publisher = stack.enter_context(contextlib.closing(Publisher(broker)))
             self._coordinator = Coordinator(database, self._send)
-            stack.enter_context(_serving(self._coordinator, listener, token))
+            stack.enter_context(serving_api(self._coordinator, listener, token))
             stack.enter_context(early.pop_all())
             for worker in self._workers:
                 stack.callback(worker.ask_to_stop)
@@ -85,6 +85,7 @@ class LocalFarm:
         except KeyboardInterrupt:
             coordinator.cancel(run, "the run was interrupted")
             raise
+        show(coordinator.jobs.progress(run.id))
         return report
 
     def _start_worker(self, seat: Seat, api: str, token: str, broker: Broker) -> LocalWorker:
@@ -115,7 +116,7 @@ class LocalFarm:
 
 
 @contextlib.contextmanager
-def _serving(coordinator: "Coordinator", listener: socket.socket, token: str) -> Iterator[None]:
+def serving_api(coordinator: "Coordinator", listener: socket.socket, token: str) -> Iterator[None]:
     import uvicorn
 
     from farm.api import create_api

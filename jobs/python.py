@@ -122,7 +122,7 @@ class LibraryPython:
         assert self._process.stdin
         self._process.stdin.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(5 if self.child else 0)
+            self._process.wait(5 if self._ready else 0)
         if self.is_alive:
             self._signal_child(signal.SIGKILL, group=True)
             self._process.kill()

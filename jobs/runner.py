@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -28,12 +29,17 @@ class Runner:
         self._log = self._folder / "job.log"
         self._python: LibraryPython | None = None
         self._environment: Environment | None = None
+        self._starting = threading.Lock()
+        self._closed = False
         with contextlib.suppress(JobFault):  # The first job meets it again, and reports it.
             self._running_python()
 
     def close(self) -> None:
-        if self._python:
-            self._python.close()
+        """May be called from another thread while a job runs."""
+        with self._starting:
+            self._closed = True
+            if self._python:
+                self._python.close()
 
     def environment(self) -> Environment:
         if self._environment is None:
@@ -56,10 +62,14 @@ class Runner:
         return ""
 
     def _running_python(self) -> LibraryPython:
-        if not (self._python and self._python.is_alive):
-            self.close()
-            self._python = LibraryPython(self._executable, self._seat, self._folder)
-        return self._python
+        with self._starting:
+            if self._closed:
+                raise JobFault("the worker is stopping")
+            if not (self._python and self._python.is_alive):
+                if self._python:
+                    self._python.close()
+                self._python = LibraryPython(self._executable, self._seat, self._folder)
+            return self._python
 
     def _observe(self) -> Environment:
         python, seat = self._running_python(), self._seat

@@ -10,7 +10,8 @@ NOT_MEASURED = "–"
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    ending = "" if number == 1 else "es" if noun.endswith(("sh", "ch", "ss")) else "s"
+    return f"{number:,} {noun}{ending}"
 
 
 def some(names: Sequence[str], limit: int = 6) -> str:

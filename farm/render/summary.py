@@ -5,10 +5,16 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from results.report import Finding, Report, Verdict, counts_against
+from results.report import Finding, Kind, Report, Verdict, counts_against
 from results.runs import Run
 from results.wording import count
 
+NOUNS = {
+    Kind.LOST_TEST: "lost test",
+    Kind.MORE_WORK: "more-work finding",
+    Kind.COVERAGE_DROP: "coverage drop",
+    Kind.FLAKY: "flaky case",
+}
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -45,7 +51,9 @@ def headline(report: Report) -> str:
     warnings = sum(finding.new for finding in report.findings) - blocking.total()
     known = sum(not finding.new for finding in report.findings)
     parts = {
-        Verdict.REGRESSED: [", ".join(f"{number:,} new {kind}" for kind, number in blocking.items())],
+        Verdict.REGRESSED: [
+            ", ".join(count(number, f"new {NOUNS.get(kind, kind)}") for kind, number in blocking.items())
+        ],
         Verdict.INCOMPLETE: ["not everything could be judged"],
         Verdict.PASS: ["no regression"],
         Verdict.NOTHING_TO_RUN: ["no job had anything to do"],

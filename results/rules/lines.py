@@ -83,9 +83,9 @@ class Lines:
         before = self._executed_on_base()
         for path in self._files:
             change = self._code.changes.get(path)
-            missed = self._missed(path)
+            missed = self._missed(path) - elsewhere[path]
             changed = missed & self._files[path].statements_at(change.changed_lines if change else ())
-            for op, lines in self._by_owner(path, changed - elsewhere.get(path, set())).items():
+            for op, lines in self._by_owner(path, changed).items():
                 if (op not in died if op else not died) and (selected is None or op in selected):
                     yield self._finding(path, op, lines, f"{count(len(lines), 'changed line')} that nothing executed")
             lost = defaultdict(set)

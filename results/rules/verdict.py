@@ -52,7 +52,7 @@ def judge(run: Run, comparisons: Sequence[Comparison], code: Code) -> Report:
 
     coverage: list[FileCoverage] = []
     measured = {each.device: Lines(each, code) for each in usable if each.kind is JobKind.COVERAGE}
-    anywhere = {path: set().union(*(lines.executed[path] for lines in measured.values())) for path in code.changes}
+    anywhere = {path: set().union(*(lines.executed[path] for lines in measured.values())) for path in code.files}
     for device, lines in measured.items():
         coverage += lines.files()
         findings += lines.drops(anywhere, run.ops[device]) if run.cases is None else ()

@@ -1,0 +1,143 @@
+"""The coverage and performance jobs, under the interpreter."""
+
+from tests.library import found
+
+BRANCH = "    x = tl.load"
+BENCHMARKS = """
+import triton.testing
+from triton.testing import do_bench
+
+@pytest.mark.double
+def test_fixture(farm_bench):
+    for size in (16, 40):
+        x = torch.ones(size)
+        farm_bench(lambda: mylib.double(x), lambda: x * 2, name=f"size {size}")
+
+@pytest.mark.double
+def test_bare():
+    for size in [8, 24]:
+        x = torch.ones(size)
+        low, high = do_bench(lambda: mylib.double(x), warmup=1000, quantiles=[0.2, 0.8])
+"""
+
+
+def with_benchmarks(library):
+    library.set('benchmarks = ["benchmarks"]').test("benchmarks/test_speed.py", BENCHMARKS).commit()
+    library.commit()  # Settings are the base's.
+    return library
+
+
+def test_an_untested_branch_in_a_kernel_is_named_and_only_warns(library, farm):
+    library.edit(
+        "mylib/double.py",
+        BRANCH,
+        f"    if size > 1000:\n        offsets = (\n            offsets + 0\n        )\n{BRANCH}",
+    )
+    library.commit()
+    report = library.judge(farm, jobs="coverage")
+    assert (report.verdict, found(report)) == ("pass", [("coverage-drop", "double", "double.py:10", True)])
+    file = next(each for each in report.coverage if each.file == "mylib/double.py")
+    assert (file.executed, file.missed) == ((1, 2, 3, 6, 7, 8, 9, 13, 14, 17, 18, 19, 20), (10,))
+    assert {op.op: (op.executed, op.statements) for op in report.ops} == {"double": (7, 8), "negate": (1, 1)}
+
+
+def test_a_line_that_only_the_base_executed_can_be_made_to_fail(library, farm):
+    library.set('fail_on = ["coverage-drop"]')
+    library.edit(
+        "mylib/double.py", "    out = torch", "    if x.dim() > 1:\n        x = x.contiguous()\n    out = torch"
+    ).commit()
+    library.edit("tests/test_double.py", "(5, 8)", "(40,)").edit(
+        "mylib/double.py", "import torch\n", "# Moved.\nimport torch\n"
+    )
+    library.commit()
+    report = library.judge(farm, jobs="coverage")
+    assert (report.verdict, found(report)) == ("regressed", [("coverage-drop", "double", "double.py:16", True)])
+    assert report.findings[0].message == "1 line executed on the base only"
+
+
+def test_a_vendors_branch_is_not_untested_on_the_others(library, farm):
+    branch = """\
+        import os
+
+        def negate(x):
+            if os.environ["KERNELFARM_VENDOR"] == "iluvatar":
+                return x * -1
+            return -x
+    """
+    library.write("mylib/negate.py", branch).write("mylib/_sunrise/ops.py", "UNUSED = 1\n").commit()
+    report = library.judge(farm, ["interpreter", "interpreter-iluvatar"], jobs="coverage")
+    assert found(report) == []
+    missed = {each.device: each.missed for each in report.coverage if each.file == "mylib/negate.py"}
+    assert missed == {"interpreter": (5,), "interpreter-iluvatar": (6,)}
+
+
+def test_a_file_that_nothing_imports_is_all_missed_but_not_by_another_ops_run(library, farm):
+    library.write("mylib/extra.py", "def extra():\n    return 1\n").commit()
+    assert found(library.judge(farm, jobs="coverage")) == [("coverage-drop", None, "extra.py:1-2", True)]
+    assert found(library.judge(farm, jobs="coverage", ops="negate")) == []
+
+
+def test_lines_survive_a_later_crash_which_is_no_coverage_drop(library, farm):
+    library.write("mylib/negate.py", "import os\n\ndef negate(x):\n    os.abort()\n    return -x\n").commit()
+    report = library.judge(farm, jobs="coverage")
+    assert found(report) == []
+    assert next(each.missed for each in report.coverage if each.file == "mylib/double.py") == ()
+
+
+def test_work_is_counted_exactly_and_never_timed(library, farm):
+    report = with_benchmarks(library).judge(farm, jobs="performance")
+    assert {
+        each.case.split("::", 1)[1]: (each.launches, each.bytes_moved, each.torch_ops) for each in report.benchmarks
+    } == {
+        "test_fixture::size 16": (1, 128, 1),
+        "test_fixture::size 40": (1, 320, 1),
+        "test_bare::mylib.double(x=float32[8])": (1, 64, 1),
+        "test_bare::mylib.double(x=float32[24])": (1, 192, 1),
+    }
+    assert {(each.device_us, each.host_us, each.speedup) for each in report.benchmarks} == {(None, None, None)}
+    assert [op.speedup for op in report.ops] == [None]
+
+
+def test_a_needless_copy_is_more_work_and_its_removal_is_not(library, farm):
+    with_benchmarks(library).edit("mylib/double.py", "(x, out, x.numel()", "(x.clone(), out, x.numel()").commit()
+    report = library.judge(farm, jobs="performance")
+    assert report.verdict == "regressed"
+    assert [(each.kind, each.message) for each in report.findings] == [
+        ("more-work", "torch ops 1 → 2 (aten.clone)")
+    ] * 4
+    library.edit("mylib/double.py", "x.clone()", "x.view(-1)").commit()
+    assert found(library.judge(farm, jobs="performance", base="HEAD~2")) == []
+
+
+def test_a_second_load_is_more_work(library, farm):
+    with_benchmarks(library).edit(
+        "mylib/double.py", "x * 2", "x + tl.load(x_ptr + offsets, mask=offsets < size)"
+    ).commit()
+    assert library.judge(farm, jobs="performance").findings[0].message == "bytes moved 128 → 192"
+
+
+def test_an_inserted_benchmark_case_shifts_no_other(library, farm):
+    with_benchmarks(library).edit("benchmarks/test_speed.py", "[8, 24]", "[999, 8, 24]").commit()
+    assert found(library.judge(farm, jobs="performance")) == []
+
+
+def test_autotuned_kernels_run_and_tuning_is_not_counted(library, farm):
+    tuned = "@triton.autotune([triton.Config({}, num_warps=n) for n in (2, 4)], key=['size'])\n@triton.jit"
+    with_benchmarks(library).edit("mylib/double.py", "@triton.jit", tuned).commit()
+    report = library.judge(farm, jobs="accuracy,performance")
+    assert (report.verdict, found(report), len(report.benchmarks)) == ("pass", [], 4)
+
+
+def test_the_timeout_applies_to_each_timed_case(library, farm):
+    slow = "def test_slow(farm_bench):\n    for n in range(4):\n        farm_bench(lambda: time.sleep(0.5), name=n)"
+    library.set('benchmarks = ["benchmarks"]\ntimeout = 3').test("benchmarks/test_slow.py", slow).commit()
+    library.commit()
+    report = library.judge(farm, jobs="performance")
+    assert (found(report), len(report.benchmarks)) == ([], 4)
+
+
+def test_a_benchmark_that_breaks_is_a_failure(library, farm):
+    with_benchmarks(library).edit("benchmarks/test_speed.py", "lambda: x * 2", "x * 2").commit()
+    report = library.judge(farm, jobs="performance")
+    assert found(report) == [("failure", "double", "test_speed.py::test_fixture", True)]
+    assert "takes functions" in report.findings[0].message

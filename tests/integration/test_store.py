@@ -1,0 +1,144 @@
+"""One suite for both databases."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from sqlalchemy import select
+
+from results.records import Claim, Ending, JobKind, Measurement, Samples, Task
+from results.rules.fixes import fixed
+from results.rules.lines import Code
+from results.rules.verdict import judge
+from results.runs import Job, Side
+from results.store import jobs, tables
+from results.store.jobs import JobStore
+from results.store.overview import Overviews
+from results.store.packing import unpack
+from results.store.runs import RunStore
+from tests.records import CARD, case, comparison, results, run, tries
+
+CLAIM = Claim(worker="one", probe="probe", environment=CARD)
+
+
+@pytest.fixture
+def store(database):
+    return JobStore(database)
+
+
+def queued(database, request=None, side=Side.HEAD, ops=None):
+    request = RunStore(database).add(request or run())
+    job = Job(
+        run=request.id,
+        device="nvidia",
+        side=side,
+        task=Task(kind=JobKind.ACCURACY, ops=ops),
+        reusable=side is Side.BASE,
+    )
+    return JobStore(database).add([job])[0], request
+
+
+def found_by(store, job):
+    return getattr(store.comparison([store.get(job.id)]), job.side).results
+
+
+def test_results_come_back_whole_and_a_repeated_batch_counts_once(database, store):
+    job, request = queued(database)
+    timed = Measurement(case=case(), name="é", samples=Samples(process="p", device_us=(1.5, 2.25), host_us=(3.0,)))
+    batch = results([*tries(case(), ".F."), *tries(case(n="'; --"), "s", "why\0")], measurements=[timed], expected=4)
+    store.lease(job, request, CLAIM)
+    assert store.record(job.id, 1, 0, batch)
+    assert store.record(job.id, 1, 0, batch)
+    assert store.end(job.id, 1, Ending(log="output"))
+    assert not store.end(job.id, 1, Ending(fault="late"))
+    assert found_by(store, job) == batch
+    assert [(each.tried, each.expected) for each in store.progress(request.id)] == [(4, 4)]
+
+
+def test_of_many_claims_one_gets_the_lease(database, store):
+    job, request = queued(database)
+    with ThreadPoolExecutor(8) as pool:
+        leases = list(pool.map(lambda _: store.lease(job, request, CLAIM), range(8)))
+    assert [lease.attempt for lease in leases if lease] == [1]
+
+
+def test_a_lost_attempt_stays_on_record_but_no_longer_counts(database, store, monkeypatch):
+    job, request = queued(database)
+    store.lease(job, request, CLAIM)
+    assert store.reclaim(request.id) == []
+    monkeypatch.setattr(jobs, "LEASE", timedelta(seconds=-1))
+    store.record(job.id, 1, 0, results(tries(case(), "F")))
+    assert [each.id for each in store.reclaim(request.id)] == [job.id]
+    assert store.lease(job, request, CLAIM).attempt == 2
+    assert not store.record(job.id, 1, 1, results(tries(case(), "F")))
+    store.end(job.id, 2, Ending())
+    assert found_by(store, job).tries == []
+    with database.read() as connection:
+        first = connection.scalar(select(tables.attempts.c.results).where(tables.attempts.c.number == 1))
+        assert unpack(connection, first).tries == tries(case(), "F")
+
+
+def test_attempts_are_capped(database, store):
+    job, request = queued(database)
+    while store.lease(job, request, CLAIM):
+        store.reclaim(request.id, worker="one")
+    assert store.get(job.id).fault == "the worker was lost in attempt 3 of 3"
+
+
+@pytest.mark.parametrize(
+    ("change", "is_reused"),
+    [
+        ({}, True),
+        ({"ops": None}, False),
+        ({"ops": ("add", "sub")}, False),
+        ({"claim": replace(CLAIM, probe="newer")}, False),
+        ({"claim": replace(CLAIM, environment=replace(CARD, triton="4"))}, False),
+        ({"request": run("c", "b", settings=replace(run().settings, timeout=1))}, False),
+        ({"request": run("d", "c")}, False),
+        ({"request": run("b", "a"), "side": Side.HEAD}, False),
+        ({"ending": Ending(fault="disk full")}, False),
+    ],
+)
+def test_reuse(database, store, change, is_reused):
+    earlier, request = queued(database, ops=("add", "mul"))
+    store.lease(earlier, request, CLAIM)
+    store.record(earlier.id, 1, 0, results(tries(case(), ".") + tries(case("test_mul", "mul"), ".")))
+    store.end(earlier.id, 1, change.get("ending", Ending()))
+
+    job, request = queued(
+        database, change.get("request", run("c", "b")), change.get("side", Side.BASE), change.get("ops", ("add",))
+    )
+    assert (store.lease(job, request, change.get("claim", CLAIM)) is None) == is_reused
+    assert found_by(store, job).tries == (tries(case(), ".") if is_reused else [])
+
+
+def conclude(database, head, base, previous, op, outcomes, before="."):
+    request = RunStore(database).add(run(head, base, ops={"nvidia": (op,)}))
+    which = case(f"test_{op}", op)
+    comparisons = [comparison(tries(which, outcomes), tries(which, before))]
+    report = judge(request, comparisons, Code())
+    troubles = Overviews(database).troubles(previous) if previous else []
+    still_open = {each.id: each.finding for each in troubles if each.fixed_in is None}
+    gone = list(fixed(still_open.items(), report, comparisons, Code()))
+    RunStore(database).finish(report, Code(), previous=previous, still_open=list(still_open.values()), fixed=gone)
+    assert RunStore(database).report(request.id) == report
+    return request.id
+
+
+def test_a_finding_stays_open_until_its_own_line_of_commits_fixes_it(database):
+    broken = conclude(database, "b", "a", None, "add", "FFFF")
+    other_op = conclude(database, "c", "b", broken, "mul", ".")
+    still = conclude(database, "d", "c", other_op, "add", "FF", "FF")
+    mended = conclude(database, "e", "d", still, "add", ".", "F")
+    branch = conclude(database, "f", "c", other_op, "mul", ".")
+
+    overviews = Overviews(database)
+    for at, fixed_in in {broken: None, other_op: None, still: None, mended: mended, branch: None}.items():
+        assert [(each.opened_in, each.fixed_in) for each in overviews.at(at).troubles] == [(broken, fixed_in)]
+    cells = overviews.at(branch).cells
+    assert {op: (cell.run, cell.summary.failed) for (op, _), cell in cells.items()} == {
+        "add": (broken, 1),
+        "mul": (branch, 0),
+    }
+    assert RunStore(database).nearest("lib", ["9" * 40, "c" * 40, "b" * 40]) == other_op

@@ -1,0 +1,103 @@
+"""A small real Triton library in a real git repository, for tests to edit and judge."""
+
+import subprocess
+from textwrap import dedent
+
+from farm.git import Repository
+from farm.request import Request, prepare
+
+SETTINGS = 'name = "mylib"\nsource = ["mylib"]\ntests = ["tests"]\n'
+DOUBLE = """\
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def double_kernel(x_ptr, out_ptr, size, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + offsets, mask=offsets < size)
+    tl.store(out_ptr + offsets, x * 2, mask=offsets < size)
+
+
+def double(x):
+    out = torch.empty_like(x)
+    double_kernel[(triton.cdiv(x.numel(), 16),)](x, out, x.numel(), BLOCK=16)
+    return out
+"""
+PRELUDE = "import os, random, time\nimport pytest, torch\nimport mylib\n\n"
+TEST_DOUBLE = """
+@pytest.mark.double
+@pytest.mark.parametrize("shape", [(3,), (5, 8)])
+def test_double(shape):
+    x = torch.randn(shape)
+    torch.testing.assert_close(mylib.double(x), x + x)
+"""
+TEST_NEGATE = """
+@pytest.mark.negate
+def test_negate():
+    assert mylib.negate(torch.ones(1)).item() == -1
+"""
+
+
+class Library:
+    def __init__(self, path, folder="."):
+        self.path = path
+        self.root = path / folder
+        self.root.mkdir(parents=True)
+        self.git("init", "--quiet", "--initial-branch=main")
+        self.write("kernelfarm.toml", SETTINGS)
+        self.write("mylib/__init__.py", "from .double import double\nfrom .negate import negate\n")
+        self.write("mylib/double.py", DOUBLE)
+        self.write("mylib/negate.py", "def negate(x):\n    return -x\n")
+        self.test("tests/test_double.py", TEST_DOUBLE)
+        self.test("tests/test_negate.py", TEST_NEGATE)
+        self.write("tests/origin.txt", str(path))  # Keeps other tests' stored results from being reused.
+        self.commit()
+
+    def git(self, *arguments):
+        return subprocess.run(
+            ["git", *arguments], cwd=self.path, check=True, capture_output=True, text=True
+        ).stdout.strip()
+
+    def write(self, file, text):
+        (self.root / file).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / file).write_text(dedent(text))
+        return self
+
+    def test(self, file, text):
+        return self.write(file, PRELUDE + dedent(text))
+
+    def edit(self, file, old, new):
+        before, after = (self.root / file).read_text().split(old)
+        (self.root / file).write_text(before + new + after)
+        return self
+
+    def set(self, line):
+        (self.root / "kernelfarm.toml").write_text(f"{(self.root / 'kernelfarm.toml').read_text()}{line}\n")
+        return self
+
+    def remove(self, *files):
+        for file in files:
+            (self.root / file).unlink()
+        return self
+
+    def commit(self, subject="Change something"):
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--allow-empty", "--message", subject)
+        return self.git("rev-parse", "HEAD")
+
+    def judge(self, farm, devices=("interpreter",), **request):
+        repository = Repository(self.root)
+        with prepare(repository, Request(**{"jobs": "accuracy", "ops": "all"} | request), devices) as run:
+            return farm.judge(run, repository, lambda _: None)
+
+
+def found(report):
+    return sorted(
+        (finding.kind, finding.op, finding.case.rpartition("/")[2], finding.new) for finding in report.findings
+    )
+
+
+def tally(report):
+    return {op.op: (op.passed, op.failed, op.skipped) for op in report.ops}

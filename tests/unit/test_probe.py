@@ -1,0 +1,94 @@
+import ast
+import enum
+import functools
+import sys
+import time
+
+import numpy
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jobs.probe.identity import MAX_LENGTH, canonical
+from jobs.probe.ops import op_of_file
+from jobs.probe.seeds import is_from_clock
+from jobs.python import PROBE
+
+values = st.recursive(
+    st.none() | st.integers() | st.text(),
+    lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(st.text(), inner),
+    max_leaves=5,
+)
+
+
+class Plain:
+    def __init__(self, size):
+        self.size = size
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ((3,), "(3,)"),
+        (torch.float16, "torch.float16"),
+        ({"b": 1, "a": {2, 1}}, "{'a': {1, 2}, 'b': 1}"),
+        (Plain(3), "Plain(size=3)"),
+        (object(), "<object>"),
+        (torch.add, "torch.add"),
+        (functools.partial(max, 1, key=None), "partial(max, 1, key=None)"),
+        (enum.Enum("Mode", "FAST").FAST, "Mode.FAST"),
+        ("/checkout/data/x.pt", "'data/x.pt'"),
+    ],
+)
+def test_canonical_values(value, text):
+    assert canonical(value, "/checkout") == text
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: torch.full((2, 2), n, dtype=torch.bfloat16).T,
+        lambda n: torch.tensor(n),
+        lambda n: numpy.full(3, n),
+        lambda n: lambda x: x + n,
+        lambda n: [0] * 500 + [n],
+        Plain,
+    ],
+)
+def test_a_name_follows_the_value_and_not_the_object(make):
+    assert canonical(make(1)) == canonical(make(1)) != canonical(make(2))
+
+
+@given(values, values)
+def test_different_values_get_different_short_printable_names(one, other):
+    assert (canonical(one) == canonical(other)) == (one == other)
+    assert canonical(one).isprintable()
+    assert len(canonical(one)) <= MAX_LENGTH
+
+
+@pytest.mark.parametrize(
+    ("file", "op"),
+    [
+        ("t/test_addr_.py", "addr_"),
+        ("logit_test.py", "logit"),
+        ("test_bench_topk.py", "topk"),
+        ("test_mm_perf.py", "mm"),
+    ],
+)
+def test_op_of_file(file, op):
+    assert op_of_file(file) == op
+
+
+def test_only_seeds_from_the_clock_are_replaced():
+    assert all(map(is_from_clock, [None, time.time(), time.time() // 100, time.time_ns()]))
+    assert not any(map(is_from_clock, [0, 42, 1234567890, "text"]))
+
+
+@pytest.mark.parametrize("file", sorted(PROBE.glob("*.py")), ids=lambda file: file.name)
+def test_the_probe_imports_only_what_a_library_has_and_parses_as_python_3_10(file):
+    nodes = list(ast.walk(ast.parse(file.read_text(), feature_version=(3, 10))))
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    outside = {name.partition(".")[0] for name in names} - sys.stdlib_module_names
+    assert outside <= {"pytest", "coverage", "torch", "triton", "numpy"}

@@ -1,0 +1,142 @@
+import shlex
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from results.records import Executed, JobKind, Measurement, Samples
+from results.rules.lines import Code
+from results.rules.retries import retries
+from results.rules.source import FileChange, Hunk, read_source
+from results.rules.verdict import judge
+from results.runs import JobState, Side
+from tests.records import CARD, case, comparison, results, run, tries
+
+suites = st.dictionaries(
+    st.tuples(st.sampled_from(["add", "mul"]), st.integers(0, 5)), st.sampled_from(".FCTs"), min_size=1
+)
+
+
+def verdict_of(head, base):
+    return judge(run(), [comparison(head, base)], Code())
+
+
+def spelled(suite, test="test_it", file="tests/test_it.py"):
+    return [each for (op, n), sign in suite.items() for each in tries(case(f"{test}_{op}", op, file, n=n), sign)]
+
+
+@pytest.mark.parametrize(
+    ("head", "base", "expected"),
+    [
+        ("FFFF", "....", [("failure", True)]),
+        ("CCCC", "....", [("crash", True)]),
+        ("TT", "..", [("timeout", True)]),
+        ("FFFF", "s", [("failure", True)]),
+        ("FFFF", "", [("failure", True)]),
+        ("FF", "FF", [("failure", False)]),
+        ("F.......", "....", [("flaky", True)]),
+        ("F...F...", "." * 16, [("failure", True)]),
+        ("F...F...", "....F...", [("flaky", False)]),
+        ("FFFFFFFF", "F.F.FF.F", [("failure", False)]),
+        ("FFFFFFFF", "F.......", [("failure", True)]),
+        ("s", ".", [("lost-test", True)]),
+        ("u", ".", [("lost-test", True)]),
+        ("", ".", [("lost-test", True)]),
+        ("s", "F", []),
+        (".", "F", []),
+    ],
+)
+def test_what_tries_mean(head, base, expected):
+    report = verdict_of(tries(case(), head), tries(case(), base))
+    assert [(finding.kind, finding.new) for finding in report.findings] == expected
+
+
+@given(suites, st.randoms())
+def test_renaming_and_reordering_is_never_blamed(suite, random):
+    head = spelled(suite, "test_renamed", "tests/test_moved.py")
+    random.shuffle(head)
+    assert not any(finding.new for finding in verdict_of(head, spelled(suite)).findings)
+
+
+@given(suites, st.data())
+def test_a_case_that_stops_passing_always_regresses(suite, data):
+    key = data.draw(st.sampled_from(sorted(suite)))
+    head = suite | {key: data.draw(st.sampled_from(["FFFF", "CCCC", "TT", "s", ""]))}
+    assert verdict_of(spelled(head), spelled(suite | {key: "."})).verdict == "regressed"
+
+
+def test_one_new_case_is_the_new_name_of_only_one():
+    report = verdict_of(tries(case("test_c"), "."), tries(case("test_a"), ".") + tries(case("test_b"), "."))
+    assert [finding.kind for finding in report.findings] == ["lost-test"]
+
+
+@given(st.text(".FT", min_size=16, max_size=16), st.text(".FT", min_size=16, max_size=16))
+def test_retries_end_and_blame_needs_repeated_failure_and_as_many_tries_on_the_base(on_head, on_base):
+    fate = {Side.HEAD: on_head, Side.BASE: on_base}
+    current = comparison(tries(case(), on_head[0]), tries(case(), on_base[0]))
+    while jobs := retries(current):
+        for job in jobs:
+            suite = getattr(current, job.side)
+            done = len(suite.results.tries)
+            assert done + job.task.rounds <= 16
+            suite.results.tries += tries(case(), fate[job.side][done : done + job.task.rounds])
+            ended = replace(job, state=JobState.DONE, environment=CARD)
+            current = replace(current, **{job.side: replace(suite, jobs=(*suite.jobs, ended))})
+    if judge(run(), [current], Code()).verdict == "regressed":
+        head, base = current.head.results.tries, current.base.results.tries
+        assert sum(each.outcome.is_bad for each in head) >= 2
+        assert len(base) >= len(head)
+
+
+def test_a_fault_is_never_a_finding_and_regressed_outranks_it():
+    broken = comparison(tries(case(), "FFFF"), tries(case(), "...."), device="other")
+    faulted = replace(
+        broken, base=replace(broken.base, jobs=(replace(broken.base.jobs[0], state=JobState.FAULT, fault="disk full"),))
+    )
+    two = run(ops={"nvidia": None, "other": None})
+    report = judge(two, [faulted], Code())
+    assert (report.verdict, report.findings, report.problems) == ("incomplete", (), ("other: disk full",))
+    assert judge(two, [faulted, comparison(tries(case(), "FFFF"), [])], Code()).verdict == "regressed"
+
+
+def test_different_environments_are_not_compared():
+    both = comparison(tries(case(), "FFFF"), tries(case(), "...."))
+    older = replace(both.base.jobs[0], environment=replace(CARD, driver="0"))
+    assert judge(run(), [replace(both, base=replace(both.base, jobs=(older,)))], Code()).verdict == "incomplete"
+
+
+@pytest.mark.parametrize(("accuracy", "expected"), [(".", (1.0, 0.25)), ("F.", (1.0, 0.25)), ("FF", (None, None))])
+def test_speedup_is_a_geometric_mean_with_its_worst_and_only_for_a_right_op(accuracy, expected):
+    timed = [
+        Measurement(
+            case=case(),
+            name=str(ours),
+            samples=Samples(process="p", device_us=(ours, ours, 99), host_us=(5,), reference_us=(8,)),
+        )
+        for ours in (2, 32)
+    ]
+    speed = comparison(results(tries(case(), "."), measurements=timed), [], JobKind.PERFORMANCE)
+    (op,) = judge(run(), [comparison(tries(case(), accuracy), []), speed], Code()).ops
+    assert (op.speedup, op.worst_speedup) == pytest.approx(expected)
+
+
+def test_kernel_bodies_on_a_card_are_unmeasured_and_not_missed():
+    source = read_source("blob", b"@triton.jit\ndef kernel():\n    pass\n\ndef add():\n    kernel()\n")
+    code = Code(
+        files={"add.py": source},
+        changes={"add.py": FileChange(base_path=None, hunks=(Hunk(old=range(0), new=range(1, 7)),))},
+    )
+    ran = results(
+        tries(case(), "."),
+        executed=[Executed(op=None, file="add.py", lines=(1, 2, 5)), Executed(op="add", file="add.py", lines=(6,))],
+    )
+    report = judge(run(), [comparison(ran, [], JobKind.COVERAGE)], code)
+    assert (report.findings, report.coverage[0].missed, report.coverage[0].unmeasured) == ((), (), (3,))
+
+
+@given(st.text(st.characters(categories=["L", "P", "S", "Zs"]), min_size=1))
+def test_a_command_keeps_any_case_as_one_word(text):
+    which = case(value=text)
+    (finding,) = verdict_of(tries(which, "FFFF"), []).findings
+    assert shlex.split(finding.command)[-2:] == ["--case", which.id]
