@@ -10,11 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 from farm.errors import BadInput
+from farm.presets import PRESETS
 from results.records import Settings
 from results.report import WARNINGS
 
 FILE_NAME = "kernelfarm.toml"
 MAX_BYTES = 1024 * 1024
+OURS = ("CUDA_VISIBLE_DEVICES", "KERNELFARM_VENDOR", "TRITON_CACHE_DIR", "TRITON_INTERPRET")
 REQUIRED = ("name", "source", "tests")
 # "lib\tests" is valid TOML, for a path with a tab in it.
 WINDOWS_ESCAPES = str.maketrans({"\\": "/", "\t": "/t", "\b": "/b", "\n": "/n", "\f": "/f", "\r": "/r"})
@@ -61,7 +63,7 @@ def decode(content: bytes) -> str:
 
 def _settings(table: dict[str, Any]) -> Settings:
     values = {}
-    for key, value in table.items():
+    for key, value in (_preset(table["preset"]) | table if "preset" in table else table).items():
         if key not in READERS:
             near = difflib.get_close_matches(key.lower(), READERS, n=1)
             advice = f"Did you mean {near[0]!r}?" if near else f"The keys are {', '.join(READERS)}."
@@ -73,6 +75,12 @@ def _settings(table: dict[str, Any]) -> Settings:
     if missing := [key for key in REQUIRED if not values.get(key)]:
         raise ValueError(f"it needs {' and '.join(missing)}. `kernelfarm init` writes a complete file.")
     return Settings(**values)
+
+
+def _preset(name: Any) -> dict[str, Any]:
+    if not isinstance(name, str) or name.lower() not in PRESETS:
+        raise ValueError(f"preset = {name!r}: the presets are {', '.join(PRESETS)}")
+    return PRESETS[name.lower()].settings
 
 
 def _name(value: Any) -> str:
@@ -95,10 +103,34 @@ def _paths(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(paths))
 
 
-def _ops(value: Any) -> str:
-    if value not in ("marker", "file"):
-        raise ValueError('expected "marker" or "file"')
-    return str(value)
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        if value not in choices:
+            raise ValueError("expected " + " or ".join(f'"{choice}"' for choice in choices))
+        return str(value)
+
+    return read
+
+
+def _variables(value: Any) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, dict) or not all(isinstance(text, str) and "\0" not in text for text in value.values()):
+        raise ValueError('expected a table of texts, like { NAME = "value" }')
+    for name in value:
+        if not name.isidentifier() or name in OURS:
+            raise ValueError(f"{name!r} is no variable that a library can set")
+    return tuple(sorted(value.items()))
+
+
+def _processes(value: Any) -> int:
+    if type(value) is not int or not 1 <= value <= 64:
+        raise ValueError("expected a whole number from 1 to 64")
+    return value
+
+
+def _vendor_folder(value: Any) -> str:
+    if not isinstance(value, str) or value.count("{vendor}") != 1:
+        raise ValueError('expected a path with {vendor} in it, like "mylib/backends/{vendor}"')
+    return _paths(value)[0]
 
 
 def _seconds(value: Any) -> float:
@@ -118,8 +150,19 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "source": _paths,
     "tests": _paths,
     "benchmarks": _paths,
-    "ops": _ops,
+    "ops": _one_of("marker", "file"),
     "timeout": _seconds,
     "ignore_markers": _texts,
     "fail_on": _warnings,
+    "test_args": _texts,
+    "plain_ops": _texts,
+    "benchmark_args": _texts,
+    "env": _variables,
+    "do_bench": _one_of("alone", "reference-first"),
+    "processes": _processes,
+    "budget": _seconds,
+    "ignore": _paths,
+    "vendor_folder": _vendor_folder,
+    "vendor_defaults": _paths,
+    "preset": str.lower,
 }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from farm.code import read_code
 from farm.git import Repository
+from farm.presets import catalogue
 from results.records import Claim, Lease, Task
 from results.report import Report
 from results.rules.fixes import fixed
@@ -43,7 +44,7 @@ class Coordinator:
                     run=run.id,
                     device=device,
                     side=side,
-                    task=Task(kind=kind, ops=ops, cases=run.cases),
+                    task=Task(kind=kind, ops=ops, cases=run.cases, cold_rounds=int(run.cold)),
                     reusable=side is Side.BASE,
                 )
                 for kind in run.kinds
@@ -92,7 +93,10 @@ class Coordinator:
         active = self._active.get(job.run) if job else None
         lease = self.jobs.lease(job, active.run, claim) if job and active else None
         self.changed.set()
-        return lease
+        if not (lease and job and active):
+            return None
+        listed = catalogue(active.repository, active.run.commit(job.side).tree, lease.root, lease.settings)
+        return replace(lease, plain_ops=(*lease.settings.plain_ops, *(op for op in listed if listed[op].is_plain)))
 
     def source(self, job_id: int, attempt: int) -> tuple[Repository, str] | None:
         """The repository and tree of a job, for the attempt that holds it."""

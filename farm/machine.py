@@ -79,7 +79,7 @@ def card_seats(cards: list[Card]) -> list[Seat]:
             return card.vendor
         return f"{card.vendor}-{re.sub(r'[^a-z0-9]+', '-', card.name.lower()).removeprefix(f'{card.vendor}-')}"
 
-    return [Seat(device=device(card), vendor=card.vendor, card=card) for card in cards]
+    return [Seat(device=device(card), vendor=card.vendor, card=card, cards_here=len(cards)) for card in cards]
 
 
 def find_seats(devices: list[str]) -> tuple[list[Seat], list[str]]:

@@ -23,6 +23,8 @@ class Request:
     ops: str | None = None  # As typed: "a,b" or "all".
     jobs: str | None = None
     cases: tuple[str, ...] = ()
+    cold: bool = False
+    budget: float | None = None
 
 
 @contextlib.contextmanager
@@ -65,6 +67,7 @@ def prepare(
             kinds=_with_work(kinds, library.settings, request.cases),
             ops=dict.fromkeys(devices, ops),
             cases=request.cases or None,
+            cold=request.cold,
             notes=tuple(notes),
             problems=tuple(problems),
         )

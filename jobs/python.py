@@ -118,9 +118,12 @@ class LibraryPython:
         self.close()
         raise JobFault("the library's process could not be ended; the card's driver may be stuck")
 
-    def close(self) -> None:
+    def ask_to_stop(self) -> None:
         assert self._process.stdin
         self._process.stdin.close()
+
+    def close(self) -> None:
+        self.ask_to_stop()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5 if self._ready else 0)
         if self.is_alive:

@@ -17,6 +17,8 @@ MAX_IMPORT_DEATHS = 6  # Beyond this it is the library that dies on import, and 
 POLL_SECONDS = 0.5
 PYTEST_INTERNAL_ERROR = 3
 NOT_THE_LIBRARYS = re.compile(r'/(_pytest|pluggy|_kernelfarm_probe)/|^Extension modules|File "<string>"')
+# The kernel answers a lack of the host's memory with signal 9.
+NO_MEMORY = re.compile(r"out of memory|MemoryError|ALLOC_FAILED|can't allocate memory|by signal 9 ", re.IGNORECASE)
 WHOLE_SUITE = Case(id=".", file=".")
 
 
@@ -54,6 +56,8 @@ class Supervisor:
         self._import_deaths = 0
         self._expected: int | None = None
         self._ended = 0
+        self._last_end = time.monotonic()
+        self.put_off: list[str] = []  # Cases that ran out of memory on a shared card.
 
     def run(self) -> None:
         self._run_suite(self._request["paths"])
@@ -117,6 +121,7 @@ class Supervisor:
                 self._record(process, from_data(Try, event | {"outcome": Outcome.FAILED}))
             case "collected":
                 process.collected, process.remaining = True, event["count"]
+                self._last_end = time.monotonic()
                 announced = event["count"] if self._expected is None else 0
                 if self._expected is None:
                     self._expected, self._ended = event["count"], 0
@@ -139,9 +144,23 @@ class Supervisor:
         if process.recorded or result.outcome.ends_process:
             self._done.add(result.case.id)
         if process.recorded:
-            self._report(Results(tries=[result], measurements=process.measurements))
+            self._pass_on(result, process.measurements)
         process.case, process.recorded, process.measurements = None, True, []
         process.log_start = self._log.stat().st_size
+
+    def _pass_on(self, result: Try, measurements: list[Measurement]) -> None:
+        elapsed, self._last_end = time.monotonic() - self._last_end, time.monotonic()
+        if (
+            self._request["lanes"] > 1
+            and result.case.test
+            and result.outcome.is_bad
+            and NO_MEMORY.search(result.message)
+        ):
+            self.put_off.append(result.case.id)
+            self._report(Results(expected=-1))
+            return
+        seconds = {op: elapsed / self._request["lanes"] / len(result.case.ops) for op in result.case.ops}
+        self._report(Results(tries=[result], measurements=measurements, seconds=seconds))
 
     def _record_death(self, process: _Process, outcome: Outcome, cause: str) -> bool:
         output = self._output(process)

@@ -47,6 +47,7 @@ class Seat:
     device: str
     vendor: str
     card: Card | None = None
+    cards_here: int = 1  # How many share this machine's cores and memory.
 
     @property
     def torch_device(self) -> str | None:

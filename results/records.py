@@ -52,6 +52,17 @@ class Settings:
     timeout: float = 300  # Seconds for one case.
     ignore_markers: tuple[str, ...] = ()  # Markers that name no op.
     fail_on: tuple[str, ...] = ()  # Kinds of finding that make the verdict regressed although they usually warn.
+    test_args: tuple[str, ...] = ()  # More options for pytest on `tests`.
+    plain_ops: tuple[str, ...] = ()  # Ops whose tests run without `test_args`.
+    benchmark_args: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()  # Variables for the library's process, with {vendor} and {cache} filled in.
+    do_bench: str = "alone"  # Or "reference-first": calls come in pairs, for torch and then for the op.
+    processes: int | None = None  # For accuracy and coverage on one card; by default what cores and memory allow.
+    budget: float | None = None  # Seconds of a device's time that a plan may take.
+    ignore: tuple[str, ...] = ()  # Patterns of files whose changes select nothing.
+    vendor_folder: str | None = None  # Where each vendor's files are, with {vendor} for its name.
+    vendor_defaults: tuple[str, ...] = ()  # Patterns of files in there that serve every vendor.
+    preset: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +103,7 @@ class Try:
     outcome: Outcome
     message: str = ""  # The error, or the reason for a skip.
     detail: str = ""  # The traceback or the stack.
+    cold: bool = False  # It ran with empty compile and tuning caches.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +131,8 @@ class Measurement:
 
     case: Case  # The test that made the call.
     name: str  # Tells the calls of one test apart.
+    dtype: str | None = None  # Of its inputs, where the call shows them.
+    shape: str | None = None
     work: Work | None = None
     samples: Samples | None = None
     bytes: int | None = None  # As the benchmark declares them.
@@ -146,13 +160,17 @@ class Results:
     measurements: list[Measurement] = field(default_factory=list)
     executed: list[Executed] = field(default_factory=list)
     suite_ops: list[str] = field(default_factory=list)  # Every op that the suite has, selected or not.
+    seconds: dict[str, float] = field(default_factory=dict)  # Of the card's time, for each op.
     expected: int = 0  # Tries announced, for progress.
 
     def extend(self, other: "Results") -> None:
         self.tries += other.tries
         self.measurements += other.measurements
         self.executed += other.executed
-        self.suite_ops = sorted({*self.suite_ops, *other.suite_ops})
+        if other.suite_ops:
+            self.suite_ops = sorted({*self.suite_ops, *other.suite_ops})
+        for op, seconds in other.seconds.items():
+            self.seconds[op] = self.seconds.get(op, 0) + seconds
         self.expected += other.expected
 
 
@@ -164,6 +182,7 @@ class Task:
     ops: tuple[str, ...] | None = None  # None for all.
     cases: tuple[str, ...] | None = None  # Ids; none for all of those ops.
     rounds: int = 1  # How often to try each case, every time in a fresh process.
+    cold_rounds: int = 0  # So many rounds, the first, start with empty caches and without context.
     in_context: bool = False  # First run the cases that precede them in their op or file, unrecorded.
 
 
@@ -176,6 +195,7 @@ class Lease:
     root: str  # The library's folder in its repository.
     settings: Settings
     task: Task
+    plain_ops: tuple[str, ...] = ()  # Those of the settings, and those that the preset finds in this commit.
 
 
 @dataclass(frozen=True, kw_only=True)

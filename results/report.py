@@ -44,6 +44,8 @@ class Finding:
     message: str
     detail: str = ""
     test: str | None = None  # The case to run to see it again, if one is enough.
+    cold: bool = False  # It failed only with empty caches.
+    missed: bool = False  # A sweep found it in an op that selection had passed over.
     command: str = ""  # Reproduces it.
     baseline: Work | None = None  # For more work, the base's counts.
     file: str | None = None  # For a coverage drop.
@@ -93,6 +95,8 @@ class Benchmark:
     op: str
     device: str
     case: str
+    dtype: str | None = None
+    shape: str | None = None
     device_us: float | None = None
     host_us: float | None = None
     reference_us: float | None = None

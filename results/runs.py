@@ -49,6 +49,7 @@ class Run:
     kinds: tuple[JobKind, ...]
     ops: dict[str, tuple[str, ...] | None]  # For each device; none for all.
     cases: tuple[str, ...] | None = None  # Ids; none for all of those ops.
+    cold: bool = False  # Every process starts with empty caches.
     options: tuple[str, ...] = ()  # What a command needs to reproduce a finding: --repo, --config, --python.
     notes: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()  # Known before any job starts, like a missing device.

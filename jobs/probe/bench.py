@@ -1,19 +1,20 @@
 """The `farm_bench` fixture, and the replacement for `triton.testing.do_bench` that records what it is given."""
 
+import functools
 import inspect
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from statistics import mean, median
 from typing import Any
 
 import pytest
-import torch
 import triton.testing
 
+from .calls import describe_call, describe_inputs
 from .counting import WorkCounter
 from .events import Events
-from .identity import MAX_LENGTH, canonical, digest, printable, tensor_shape
+from .identity import printable
 from .timing import Call, Timer
 
 PLACEHOLDER_MS = 1.0  # What `do_bench` returns where nothing was timed. It is never stored.
@@ -21,9 +22,12 @@ TIMERS = ("do_bench", "do_bench_cudagraph")
 
 
 class Bench:
-    def __init__(self, events: Events, *, torch_device: str | None, records: bool) -> None:
+    def __init__(self, request: dict[str, Any], events: Events) -> None:
+        torch_device = request["torch_device"]
         self._events = events
-        self._records = records
+        self._records = request["kind"] == "performance"
+        self._reference_first = request["reference_first"]
+        self._waiting: dict[str, Any] | None = None  # A reference whose op is yet to be timed.
         self._timer = Timer(torch_device) if torch_device else None
         self._counter: WorkCounter | None = None
         self._names: Counter[str] = Counter()
@@ -50,6 +54,12 @@ class Bench:
     def pytest_runtest_setup(self) -> None:
         self._names.clear()
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, Any, None]:
+        if (yield).excinfo:
+            self._waiting = None  # The op failed, and torch's time is not its own.
+        self._send_waiting()
+
     @pytest.fixture
     def farm_bench(self) -> Callable[..., None]:
         return self._fixture
@@ -74,25 +84,31 @@ class Bench:
         if not callable(fn) or not (reference is None or callable(reference)):
             raise TypeError("farm_bench takes functions, not their results: farm_bench(lambda: op(x))")
         declared = {key: int(value) for key, value in {"bytes": bytes, "flops": flops}.items() if value is not None}
-        self._measure(fn, reference, describe_call(fn) if name is None else str(name), declared)
+        named = {} if name is None else {"name": str(name)}
+        self._send(describe_call(fn) | named | declared | self._measure(fn, reference))
 
     def _replacing(self, original: Callable[..., Any]) -> Callable[..., Any]:
         signature = inspect.signature(original)
 
+        @functools.wraps(original)
         def do_bench(*args: Any, **kwargs: Any) -> Any:
             is_tuning = self._busy or any("/triton/runtime/" in file for file in _calling_files())
             if self._timer and (is_tuning or not self._records):
                 return original(*args, **kwargs)
             options = signature.bind(*args, **kwargs).arguments
-            fn, times = options["fn"], None
+            times = None
             if not is_tuning:
-                times = self._measure(_clearing_grads(fn, options.get("grad_to_none")), None, describe_call(fn), {})
+                measured = self._measure(_clearing_grads(options["fn"], options.get("grad_to_none")), None)
+                if self._reference_first:
+                    self._pair(describe_inputs(options["fn"], sys._getframe(1)) | measured)
+                else:
+                    self._send(describe_call(options["fn"]) | measured)
+                times = measured["samples"] and [us / 1e3 for us in measured["samples"]["device_us"]]
             return _as_do_bench(times or [PLACEHOLDER_MS], options.get("quantiles"), options.get("return_mode", "mean"))
 
         return do_bench
 
-    def _measure(self, fn: Call, reference: Call | None, name: str, declared: dict[str, int]) -> list[float] | None:
-        """Records one case, and returns its times in milliseconds if it has any."""
+    def _measure(self, fn: Call, reference: Call | None) -> dict[str, Any]:
         self._events.send("measuring")
         self._busy = True
         try:
@@ -100,46 +116,31 @@ class Bench:
             work = self._counter.count(fn) if self._counter else None
             if not (samples or work):
                 fn()
-                return None
         finally:
             self._busy = False
-        self._names[name] += 1
-        name = printable(name) + (f"#{self._names[name]}" if self._names[name] > 1 else "")
-        self._events.send("measured", name=name, samples=samples, work=work, **declared)
-        return [us / 1e3 for us in samples["device_us"]] if samples else None
+        return {"samples": samples, "work": work}
 
+    def _pair(self, call: dict[str, Any]) -> None:
+        """Of two successive calls on the same inputs, the first is the reference."""
+        if not self._waiting or self._waiting["name"] != call["name"]:
+            self._send_waiting()
+            self._waiting = call
+            return
+        if call["samples"]:
+            call["samples"]["reference_us"] = self._waiting["samples"]["device_us"]
+        self._waiting = None
+        self._send(call)
 
-def describe_call(fn: Any) -> str:
-    """Names an unnamed case by what it calls and on what, as in `logit(x=float16[64, 64])`, and not by position."""
-    code = getattr(fn, "__code__", None)
-    if code is None:
-        name = canonical(getattr(fn, "func", fn))
-        inputs = {**dict(enumerate(getattr(fn, "args", ()))), **getattr(fn, "keywords", {})}
-    else:
-        inputs = dict(
-            zip(reversed(code.co_varnames[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False)
-        )
-        for variable, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
-            try:
-                inputs[variable] = cell.cell_contents
-            except ValueError:  # Not assigned yet.
-                continue
-        name = ".".join(code.co_names) if fn.__name__ == "<lambda>" else fn.__name__
-    described = [f"{key}={text}" for key in sorted(inputs, key=str) if (text := _describe_input(inputs[key]))]
-    text = f"{name}({', '.join(described)})"
-    return text if len(text) <= 2 * MAX_LENGTH else f"{text[: 2 * MAX_LENGTH]}...~{digest(text)}"
+    def _send_waiting(self) -> None:
+        if self._waiting:
+            self._send(self._waiting)
+            self._waiting = None
 
-
-def _describe_input(value: Any, depth: int = 3) -> str:
-    if isinstance(value, torch.Tensor):
-        return tensor_shape(value)
-    if isinstance(value, dict) and depth:
-        return f"{{{', '.join(f'{key}: {_describe_input(item, depth - 1)}' for key, item in value.items())}}}"
-    if isinstance(value, (tuple, list)) and depth:
-        return f"({', '.join(_describe_input(item, depth - 1) for item in value)})"
-    if isinstance(value, (int, float, str, torch.dtype)):
-        return canonical(value)
-    return str(getattr(value, "__name__", "")) if callable(value) else ""
+    def _send(self, call: dict[str, Any]) -> None:
+        if self._records:
+            self._names[call["name"]] += 1
+            repeat = self._names[call["name"]]
+            self._events.send("measured", **call | {"name": printable(call["name"]) + f"#{repeat}" * (repeat > 1)})
 
 
 def _calling_files() -> Iterator[str]:

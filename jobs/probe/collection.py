@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from .events import Events, shorten
-from .identity import canonical, printable
+from .identity import canonical, digest, printable
 from .library import Library
 from .ops import markers_in_text, op_of_file, ops_of_markers
 from .seeds import ImportSeeds
@@ -27,6 +27,7 @@ class Collection:
         self._events = events
         self._root = Path(request["root"])
         self._drawing_files: set[str] = set()
+        self._unneeded = {self._root / file for file in request["unneeded"]}
 
     def file_case(self, path: Path) -> Case:
         file = self._relative(path)
@@ -68,6 +69,10 @@ class Collection:
             outcome.force_result(pytest.CollectReport(collector.nodeid, "failed", f"E   {error!r}", []))
         if not outcome.get_result().failed:
             self._events.send("imported", case=case)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        return collection_path in self._unneeded or None
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
@@ -123,6 +128,7 @@ class Collection:
             for item in items
             if self.cases[item]["id"] not in done and (ops is None or not ops.isdisjoint(self.cases[item]["ops"]))
         ]
+        eligible = [item for item in eligible if self._is_for_this_process(self.cases[item])]
         selected: list[Any] = []
         context: set[str] = set()
         for item in reversed(eligible):
@@ -134,6 +140,16 @@ class Collection:
                 selected.append(item)
                 self.unrecorded.add(case["id"])
         return selected[::-1]
+
+    def _is_for_this_process(self, case: Case) -> bool:
+        request = self._request
+        if not set(request["without_ops"]).isdisjoint(case["ops"]):
+            return False
+        if request["with_ops"] and set(request["with_ops"]).isdisjoint(case["ops"]):
+            return False
+        # A case keeps its lane from commit to commit, and finds its tuning there. A file's plain tests stay together.
+        key = case["id"] if case["params"] else case["file"]
+        return bool(int(digest(key), 16) % request["lanes"] == request["lane"])
 
     def _relative(self, path: Path) -> str:
         return printable(os.path.relpath(path, self._root))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+import torch
 
 from .bench import Bench
 from .cases import CaseReporter
@@ -22,6 +23,9 @@ LAZY_MODULES_WITHOUT_CARD = ("torch.distributed.tensor", "triton.experimental.gl
 def run(request: dict[str, Any], events: Events) -> None:
     root = Path(request["root"])
     os.chdir(root)
+    os.environ.update(request["variables"])
+    if request["threads"]:
+        torch.set_num_threads(request["threads"])
     library = Library(Path(request["checkout"]), root, request["source"])
     library.put_first_on_path()
 
@@ -30,11 +34,13 @@ def run(request: dict[str, Any], events: Events) -> None:
     plugins = [
         collection,
         CaseReporter(request, collection, lines, events),
-        Bench(events, torch_device=request["torch_device"], records=request["kind"] == "performance"),
+        Bench(request, events),
         HonestyCheck(library, events, on_card=bool(request["torch_device"])),
     ]
     options = [f"--rootdir={root}", "--tb=short", "--color=no", *(f"--ignore={path}" for path in request["ignore"])]
-    status = pytest.main([*options, *(f"./{path}" for path in request["paths"])], plugins=plugins)
+    status = pytest.main(
+        [*options, *request["arguments"], *(f"./{path}" for path in request["paths"])], plugins=plugins
+    )
     if lines:
         lines.stop()
     events.send("finished", status=int(status), collected=collection.finished, preload=worth_preloading(request))

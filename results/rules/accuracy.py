@@ -32,12 +32,15 @@ class Outcomes:
             is_flaky = verdict is Standing.FLAKY
             tally = f"Failed {len(history.bad)} of {len(history.tries)} tries"
             tally += f"; on the base {len(base.bad)} of {len(base.tries)}." if base else "; not run on the base."
+            if is_cold := _fails_only_cold(history):
+                tally += " It fails only with empty compile and tuning caches."
             yield from self._findings(
                 history.case,
                 Kind.FLAKY if is_flaky else KINDS[first.outcome],
                 new=(not (base and base.bad) if is_flaky else verdict is Standing.NEW) and case not in unjudged,
                 message=first.message,
                 detail=f"{tally}\n{first.detail}".strip(),
+                cold=is_cold,
             )
 
     def unjudged(self) -> list[str]:
@@ -85,7 +88,9 @@ class Outcomes:
         hidden = (history.case for history in self._base.values() if is_hidden(history.case, [case.file]))
         return tuple(sorted({op for old in hidden for op in old.ops})) or case.ops
 
-    def _findings(self, case: Case, kind: Kind, *, new: bool, message: str, detail: str = "") -> Iterator[Finding]:
+    def _findings(
+        self, case: Case, kind: Kind, *, new: bool, message: str, detail: str = "", cold: bool = False
+    ) -> Iterator[Finding]:
         ops = self._ops(case) if case.ops else ()  # A broken conftest.py is one finding, not one for every op.
         for op in ops or (None,):
             yield Finding(
@@ -97,13 +102,23 @@ class Outcomes:
                 job=self._comparison.kind,
                 message=message,
                 detail=detail,
+                cold=cold,
                 test=case.id if case.test and kind is not Kind.LOST_TEST and self._fails_alone(case) else None,
             )
 
     def _fails_alone(self, case: Case) -> bool:
         """Whether `--case` shows the same: not if it needs its neighbours, or its old name on the base."""
         base = self._ancestors.get(case.id)
-        return not self.head[case.id].ever_passed and (base is None or base.case.id == case.id)
+        history = self.head[case.id]
+        return (not history.ever_passed or _fails_only_cold(history)) and (base is None or base.case.id == case.id)
+
+
+def _fails_only_cold(history: History) -> bool:
+    """The first try is left out: whether it found its kernels compiled is not known."""
+    cold = [result for result in history.tries if result.cold]
+    return (
+        history.ever_passed and bool(cold) and history.bad[-len(cold) :] == cold and len(history.bad) <= len(cold) + 1
+    )
 
 
 def _words(history: History, base: History | None) -> list[str]:

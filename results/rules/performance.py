@@ -31,6 +31,8 @@ def benchmarks(comparison: Comparison, wrong_ops: Collection[str]) -> Iterator[B
                 op=op,
                 device=comparison.device,
                 case=case,
+                dtype=first.dtype,
+                shape=first.shape,
                 device_us=device_us,
                 host_us=_typical(samples.host_us for samples in processes),
                 reference_us=reference_us,

@@ -13,6 +13,7 @@ KNOWN_TRIES = 2  # It failed on both sides.
 STEADY_TRIES = 4  # It always failed on the head, and never on the base.
 UNSTEADY_TRIES = 8  # It both failed and passed.
 BASE_FACTOR = 2  # A rare failure may be the base's too, so the base gets more tries to show it.
+COLD_TRIES = 2  # Of an unsteady case's retries: compiling or tuning may be what made it fail.
 SIGNIFICANCE = 0.01
 
 
@@ -75,7 +76,13 @@ def retries(comparison: Comparison) -> list[Job]:
             run=first.run,
             device=first.device,
             side=side,
-            task=replace(first.task, cases=tuple(sorted(cases)), rounds=rounds, in_context=in_context),
+            task=replace(
+                first.task,
+                cases=tuple(sorted(cases)),
+                rounds=rounds,
+                in_context=in_context,
+                cold_rounds=max(first.task.cold_rounds * rounds, COLD_TRIES * in_context),
+            ),
             is_retry=True,
             reusable=reusable,
         )

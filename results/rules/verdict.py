@@ -90,6 +90,7 @@ def command(run: Run, finding: Finding) -> str:
     words += ["--base", run.base.short] if run.base else []
     words += [*run.options, "--device", finding.device, "--jobs", finding.job]
     words += ["--ops", finding.op or ",".join(run.ops[finding.device] or ["all"])]
+    words += ["--cold"] if finding.cold or run.cold else []
     return shlex.join(words + (["--case", finding.test] if finding.test else []))
 
 

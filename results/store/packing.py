@@ -21,7 +21,7 @@ def pack(connection: Connection, results: Results) -> dict[str, Any]:
     seen: set[Case] = set()
     others = []
     for result in results.tries:
-        if result.outcome is Outcome.PASSED and result.case not in seen:
+        if result.outcome is Outcome.PASSED and not result.cold and result.case not in seen:
             passed.add(ids[result.case])
         else:
             others.append(to_data(result) | {"case": ids[result.case]})

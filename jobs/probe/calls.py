@@ -1,0 +1,80 @@
+"""Names a benchmark case by what it calls and on what, as in `logit(x=float16[64, 64])`, and never by position."""
+
+import contextlib
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from .identity import MAX_LENGTH, canonical, digest, tensor_shape
+
+MAX_DEPTH = 3
+
+
+def describe_call(fn: Any) -> dict[str, Any]:
+    name, inputs = _callee_and_inputs(fn)
+    described = [f"{key}={text}" for key in sorted(inputs, key=str) if (text := _describe(inputs[key]))]
+    return _case(f"{name}({', '.join(described)})", list(inputs.values()), None)
+
+
+def describe_inputs(fn: Any, caller: Any) -> dict[str, Any]:
+    """Leaves out what is called, so that an op and its reference get one name."""
+    signature = inspect.getargvalues(caller)
+    if signature.varargs and signature.keywords:  # A helper like `latency(op, *args, **kwargs)`.
+        inputs = [*signature.locals[signature.varargs], *filter(None, [signature.locals[signature.keywords]])]
+    else:
+        inputs = [value for _, value in sorted(_callee_and_inputs(fn)[1].items(), key=lambda item: str(item[0]))]
+    inputs = [value for value in inputs if not callable(value)]
+    frames = (frame.f_locals.get("dtype") for frame in (caller, caller.f_back) if frame)
+    dtype = next((value for value in frames if isinstance(value, torch.dtype)), None)
+    return _case(", ".join(filter(None, map(_describe, inputs))), inputs, dtype)
+
+
+def _case(name: str, inputs: list[Any], dtype: Any) -> dict[str, Any]:
+    leaves = list(_leaves(inputs, MAX_DEPTH + 1))
+    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    dtypes = [tensor.dtype for tensor in tensors] or [leaf for leaf in leaves if isinstance(leaf, torch.dtype)]
+    dtype = dtype or next((each for each in dtypes if each.is_floating_point), dtypes[0] if dtypes else None)
+    dtype_name = dtype and str(dtype).removeprefix("torch.")
+    if dtype_name and dtype_name not in name:
+        name = f"{dtype_name}: {name}"
+    return {
+        "name": name if len(name) <= 2 * MAX_LENGTH else f"{name[: 2 * MAX_LENGTH]}...~{digest(name)}",
+        "dtype": dtype_name,
+        "shape": str([list(tensor.shape) for tensor in tensors[:8]]) if tensors else None,
+    }
+
+
+def _callee_and_inputs(fn: Any) -> tuple[str, dict[Any, Any]]:
+    code = getattr(fn, "__code__", None)
+    if code is None:
+        return canonical(getattr(fn, "func", fn)), {
+            **dict(enumerate(getattr(fn, "args", ()))),
+            **getattr(fn, "keywords", {}),
+        }
+    inputs = dict(zip(reversed(code.co_varnames[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False))
+    for variable, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # Not assigned yet.
+            inputs[variable] = cell.cell_contents
+    return ".".join(code.co_names) if fn.__name__ == "<lambda>" else fn.__name__, inputs
+
+
+def _leaves(value: Any, depth: int) -> Iterator[Any]:
+    if not isinstance(value, (dict, tuple, list)):
+        yield value
+    elif depth:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item, depth - 1)
+
+
+def _describe(value: Any, depth: int = MAX_DEPTH) -> str:
+    if isinstance(value, torch.Tensor):
+        return tensor_shape(value)
+    if isinstance(value, dict) and depth:
+        return f"{{{', '.join(f'{key}: {_describe(item, depth - 1)}' for key, item in value.items())}}}"
+    if isinstance(value, (tuple, list)) and depth:
+        return f"({', '.join(_describe(item, depth - 1) for item in value)})"
+    if isinstance(value, (int, float, str, torch.dtype)):
+        return canonical(value)
+    return str(getattr(value, "__name__", "")) if callable(value) else ""

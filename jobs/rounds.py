@@ -1,0 +1,135 @@
+"""Spreads a job over processes: for each round, each set of pytest options, and each lane of the card."""
+
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jobs.caches import Caches
+from jobs.pool import Pool, cores, default_processes
+from jobs.suite import SuiteFiles
+from jobs.supervisor import Supervisor
+from jobs.vendors import JobFault, Seat
+from results.records import JobKind, Lease, Results, is_inside
+
+Report = Callable[[Results], None]
+Request = dict[str, Any]
+
+
+class Rounds:
+    def __init__(self, lease: Lease, checkout: Path, seat: Seat, pool: Pool, caches: Caches, report: Report) -> None:
+        self._lease = lease
+        self._checkout = checkout
+        self._root = checkout / lease.root
+        self._seat = seat
+        self._pool = pool
+        self._caches = caches
+        self._report = report
+        self._processes = lease.settings.processes or default_processes(seat)
+        self._is_benchmark = lease.task.kind is JobKind.PERFORMANCE
+
+    def run(self) -> None:
+        task = self._lease.task
+        for number in range(task.rounds):
+            is_cold = number < task.cold_rounds
+            caches = Caches(self._caches.folder.with_name("cold")) if is_cold else self._caches
+            if is_cold:
+                shutil.rmtree(caches.folder, ignore_errors=True)
+            for request in self._requests(in_context=task.in_context and not is_cold):
+                # Benchmarks need the card to themselves, and a retry must not fail for its neighbours' sake.
+                lanes = 1 if self._is_benchmark or task.cases else self._processes
+                if out_of_memory := self._run_lanes(request, lanes, caches, is_cold):
+                    self._run_lanes(request | {"cases": out_of_memory}, 1, caches, is_cold)
+
+    def _run_lanes(self, request: Request, lanes: int, caches: Caches, is_cold: bool) -> list[str]:
+        """Returns the cases that ran out of memory while others shared the card."""
+        failed = threading.Event()
+
+        def report(results: Results) -> None:
+            if failed.is_set():
+                raise _AnotherLaneFailed
+            self._report(replace(results, tries=[replace(each, cold=is_cold) for each in results.tries]))
+
+        def run_lane(lane: int) -> list[str]:
+            log = str(self._pool.folder(lane) / "job.log")
+            Path(log).touch()
+            own = request | {"lane": lane, "lanes": lanes, "log": log, "variables": self._variables(caches, lane)}
+            supervisor = Supervisor(partial(self._pool.python, lane), own, self._lease.settings.timeout, report)
+            try:
+                supervisor.run()
+            except _AnotherLaneFailed:
+                return []
+            except BaseException:
+                failed.set()
+                raise
+            return supervisor.put_off
+
+        with ThreadPoolExecutor(lanes) as threads:
+            return [case for cases in threads.map(run_lane, range(lanes)) for case in cases]
+
+    def _variables(self, caches: Caches, lane: int) -> dict[str, str]:
+        # Configurations tuned on a shared card must not be the ones that benchmarks time.
+        private = str(caches.private("benchmarks" if self._is_benchmark else f"tests-{lane}"))
+        own = {
+            name: value.replace("{cache}", private).replace("{vendor}", self._seat.vendor)
+            for name, value in self._lease.settings.env
+        }
+        return own | {"TRITON_CACHE_DIR": str(caches.triton)}
+
+    def _requests(self, *, in_context: bool) -> Iterator[Request]:
+        settings, task = self._lease.settings, self._lease.task
+        paths, others = (
+            (settings.benchmarks, settings.tests) if self._is_benchmark else (settings.tests, settings.benchmarks)
+        )
+        ignore = [other for other in others if not any(is_inside(path, [other]) for path in paths)]
+        if task.cases and not in_context:
+            named = dict.fromkeys(case.partition("::")[0] for case in task.cases)
+            paths = tuple(file for file in named if is_inside(file, paths) and not is_inside(file, ignore))
+        if not (present := [path for path in paths if (self._root / path).exists()]):
+            return
+        files = SuiteFiles(self._root, present, ignore, settings)
+        unneeded = files.unneeded(task.ops)
+        self._report(Results(suite_ops=files.ops_of(unneeded)))
+        if files.is_everything(unneeded):
+            unneeded.remove(min(unneeded))  # Even with no case to run, the library has to import.
+
+        request = self._common() | {
+            "paths": present,
+            "ignore": ignore,
+            "in_context": in_context,
+            "unneeded": sorted(unneeded),
+        }
+        plain = () if self._is_benchmark or not settings.test_args else self._lease.plain_ops
+        arguments = settings.benchmark_args if self._is_benchmark else settings.test_args
+        if task.ops is None or not set(task.ops) <= set(plain):
+            yield request | {"arguments": arguments, "without_ops": plain, "with_ops": None}
+        if plain and not files.is_everything(not_plain := unneeded | files.unneeded(plain)):
+            yield request | {"arguments": (), "without_ops": (), "with_ops": plain, "unneeded": sorted(not_plain)}
+
+    def _common(self) -> Request:
+        settings, task = self._lease.settings, self._lease.task
+        share = max(1, cores() // (self._processes * self._seat.cards_here))
+        return {
+            "do": "pytest",
+            "kind": task.kind,
+            "checkout": str(self._checkout),
+            "root": str(self._root),
+            "source": settings.source,
+            "ops_by": settings.ops,
+            "ignore_markers": settings.ignore_markers,
+            "reference_first": settings.do_bench == "reference-first",
+            "ops": task.ops,
+            "cases": task.cases,
+            "threads": share if self._seat.card and not self._is_benchmark else None,
+            "vendor": self._seat.vendor,
+            "lacks": self._seat.lacks,
+            "torch_device": self._seat.torch_device,
+        }
+
+
+class _AnotherLaneFailed(JobFault):
+    pass
