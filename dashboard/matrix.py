@@ -8,7 +8,7 @@ from dashboard.markup import Html, badge, heading, quiet, table, tag
 from results import wording
 from results.records import Origin
 from results.report import WARNINGS, Kind
-from results.store.overview import DeviceSummary, Overview
+from results.store.overview import DeviceSummary, Overview, carried
 
 MAX_OPS = 200
 NO_TIMES = "none: interpreted"
@@ -64,7 +64,15 @@ def _cell(overview: Overview, op: str, device: str, kinds: set[Kind]) -> Html:
     if not (cell := overview.cells.get((op, device))):
         return tag("td", quiet("not run"))
     summary = cell.summary
-    sign, tone = ("✗ ", "bad") if summary.failed else ("✓ ", "good") if summary.passed else ("", "plain")
+    sign, tone = (
+        ("✗ ", "bad")
+        if summary.failed
+        else ("! ", "warn")
+        if summary.is_wrong
+        else ("✓ ", "good")
+        if summary.passed
+        else ("", "plain")
+    )
     speedup = NO_TIMES if summary.origin is Origin.INTERPRETED else wording.op_speedup(summary)
     figures = _figures(
         accuracy=tag("span", sign + wording.accuracy(summary), style=f"ink {tone}"),
@@ -72,7 +80,8 @@ def _cell(overview: Overview, op: str, device: str, kinds: set[Kind]) -> Html:
         coverage=wording.percent(summary.executed, summary.statements),
     )
     marks = [badge(kind, "warn" if kind in WARNINGS else "bad") for kind in Kind if kind in kinds]
-    is_current = cell.run == next(iter(overview.line))
-    age = "" if is_current else quiet(f"as of {overview.line[cell.run].run.head.short}")
+    source = overview.runs[cell.run]
+    age = "" if source.id == overview.run.id else wording.age(carried(summary, source, overview.run))
+    age = quiet(f"imported, {source.head.time:%Y-%m-%d}" if source.imported else age)
     tint = "bad" if summary.failed or kinds - set(WARNINGS) else "warn" if kinds else ""
     return tag("td", figures, *(part for mark in marks for part in (mark, " ")), age, style=tint)

@@ -3,8 +3,9 @@
 import streamlit as st
 
 from dashboard import findings, history, matrix
-from dashboard.markup import quiet, tag, verdict_badge
+from dashboard.markup import badge, quiet, tag, verdict_badge
 from results.store.overview import Overviews, RunEntry
+from results.wording import count
 
 
 def show(overviews: Overviews) -> None:
@@ -36,22 +37,34 @@ def show(overviews: Overviews) -> None:
         st.rerun()
 
     head = entry.run.head
-    commit = tag("div", verdict_badge(entry.verdict), " ", tag("span", head.short, style="code"), " ", head.subject)
+    commit = tag(
+        "div",
+        badge("imported", "plain") if entry.run.imported else verdict_badge(entry.verdict),
+        " ",
+        tag("span", head.short, style="code"),
+        " ",
+        head.subject,
+    )
     title.html(tag("div", tag("div", "Kernelfarm", style="title"), commit))
     overview = overviews.at(entry.run.id)
     for problem in overview.problems[:10]:
         st.html(tag("div", f"! Could not be judged: {problem}", style="ink warn"))
+    if overview.selection_misses:
+        missed = count(overview.selection_misses, "failure")
+        st.html(tag("div", f"! Sweeps up to here found {missed} that selection had missed.", style="ink warn"))
     if overview.cells:
         matrix.show(overview)
     else:
         st.html(quiet("No op has been measured up to this run."))
     findings.show_open(overview)
     findings.show_fixed(overview)
-    history.show(list(entries.values()), entry.run.id)
+    if judged := [each for each in entries.values() if not each.run.imported]:
+        history.show(judged, entry.run.id)
 
 
 def _label(entry: RunEntry) -> str:
-    return f"#{entry.run.id}  {entry.run.head.short}  {entry.verdict}: {entry.run.head.subject}"
+    verdict = "" if entry.run.imported else f"{entry.verdict}: "
+    return f"#{entry.run.id}  {entry.run.head.short}  {verdict}{entry.run.head.subject}"
 
 
 def _say_wrong_address(text: str) -> None:

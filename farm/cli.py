@@ -33,6 +33,11 @@ class Format(StrEnum):
     JUNIT = "junit"
 
 
+class ExportFormat(StrEnum):
+    ARCHIVE = "archive"
+    CSV = "csv"
+
+
 Repo = Annotated[Path | None, typer.Option(help="The library's folder. Default: the current one.", metavar="DIR")]
 Config = Annotated[
     Path | None, typer.Option(help="Settings. Default: the base's kernelfarm.toml, else the head's.", metavar="FILE")
@@ -53,6 +58,18 @@ Devices = Annotated[
 ]
 BrokerUrl = Annotated[
     str | None, typer.Option(envvar="KERNELFARM_BROKER", help="A Redis URL. Default: a broker of files.", metavar="URL")
+]
+Revision = Annotated[str, typer.Argument(metavar="[REV]", help="The commit to judge.")]
+Base = Annotated[
+    str | None, typer.Option(help="Judge against the merge base with this. Default: the first parent.", metavar="REV")
+]
+WorkingTree = Annotated[bool, typer.Option("--working-tree", help="Judge uncommitted edits against HEAD.")]
+Ops = Annotated[
+    str | None, typer.Option(help="Ops to run, or all. Default: those the change can affect.", metavar="A,B")
+]
+Budget = Annotated[
+    float | None,
+    typer.Option(min=0.001, help="A device's time for the selected ops. Default: the settings'.", metavar="SECONDS"),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Port = Annotated[
@@ -122,16 +139,37 @@ def doctor(
 
 
 @app.command()
-def run(
-    revision: Annotated[str, typer.Argument(metavar="[REV]", help="The commit to judge.")] = "HEAD",
-    base: Annotated[
-        str | None,
-        typer.Option(help="Judge against the merge base with this. Default: the first parent.", metavar="REV"),
-    ] = None,
-    working_tree: Annotated[bool, typer.Option("--working-tree", help="Judge uncommitted edits against HEAD.")] = False,
+def plan(
+    revision: Revision = "HEAD",
+    base: Base = None,
+    working_tree: WorkingTree = False,
     repo: Repo = None,
     config: Config = None,
-    ops: Annotated[str | None, typer.Option(help="Ops to run, or all. Default: all.", metavar="A,B")] = None,
+    ops: Ops = None,
+    device: Devices = None,
+    budget: Budget = None,
+    python: Annotated[str | None, typer.Option(hidden=True)] = None,  # Unused, but then a call of `run` works as it is.
+    as_json: Json = False,
+) -> None:
+    """Say which ops would run on which device, and why. Needs no device."""
+    with _handled(as_json):
+        from farm.commands.plan import plan
+        from farm.request import Request
+
+        request = Request(
+            revision=revision, base=base, working_tree=working_tree, config=config, ops=ops, budget=budget
+        )
+        plan(request, repo=repo, devices=device or [], as_json=as_json)
+
+
+@app.command()
+def run(
+    revision: Revision = "HEAD",
+    base: Base = None,
+    working_tree: WorkingTree = False,
+    repo: Repo = None,
+    config: Config = None,
+    ops: Ops = None,
     device: Devices = None,
     jobs: Annotated[
         str | None, typer.Option(help="Of accuracy, coverage, performance. Default: all.", metavar="A,B")
@@ -139,6 +177,8 @@ def run(
     case: Annotated[
         list[str] | None, typer.Option(help="Only this case, as a finding names it; repeatable.", metavar="ID")
     ] = None,
+    budget: Budget = None,
+    cold: Annotated[bool, typer.Option("--cold", help="Start every job with empty compile and tuning caches.")] = False,
     python: Python = None,
     broker: BrokerUrl = None,
     as_json: Json = False,
@@ -156,6 +196,8 @@ def run(
             ops=ops,
             jobs=jobs,
             cases=tuple(case or ()),
+            cold=cold,
+            budget=budget,
         )
         raise typer.Exit(run(request, repo=repo, devices=device or [], python=python, broker=broker, as_json=as_json))
 
@@ -177,6 +219,37 @@ def report(
         from farm.commands.report import report
 
         raise typer.Exit(report(revision, number=run, repo=repo, format=format, logs=logs))
+
+
+@app.command("import")
+def import_(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Result files, folders or tar.gz archives.")],
+    library: Annotated[
+        str | None, typer.Option(help="Default: an export's own, else flaggems.", metavar="NAME")
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="For files that name none.", metavar="NAME")] = None,
+    commit: Annotated[str | None, typer.Option(help="For files that name none.", metavar="SHA")] = None,
+    as_json: Json = False,
+) -> None:
+    """Store results from FlagGems' files, or restore an export."""
+    with _handled(as_json):
+        from farm.commands.exchange import import_files
+
+        raise typer.Exit(import_files(files, library=library, device=device, commit=commit, as_json=as_json))
+
+
+@app.command()
+def export(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Default: standard output.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as FILE.", metavar="FILE")] = None,
+    format: Annotated[ExportFormat | None, typer.Option(help="Default: csv for a FILE named so, else archive.")] = None,
+    library: Annotated[str | None, typer.Option(help="Default: all.", metavar="NAME")] = None,
+) -> None:
+    """Write the stored results as an archive that import restores, or as CSV."""
+    with _handled():
+        from farm.commands.exchange import export
+
+        export(file or output, format=format, library=library)
 
 
 @app.command()

@@ -7,54 +7,44 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
 from farm.git import Repository
+from farm.layout import Layout
 from farm.library import join
-from jobs.vendors import VENDORS
-from results.records import JobKind, Settings, TreeEntry, is_inside
+from results.records import JobKind, TreeEntry, is_inside
 from results.rules.lines import Code
 from results.rules.source import FileChange, Hunk, read_source
 from results.runs import Comparison, Run
 
-TEST_FILE = re.compile(r"(^|/)(conftest|test_[^/]*|[^/]*_test)\.py$")
-
 
 def read_code(repository: Repository, run: Run, comparisons: Sequence[Comparison]) -> Code:
-    head = source_files(repository, run.head.tree, run.root, run.settings)
-    base = source_files(repository, run.base.tree, run.root, run.settings) if run.base else {}
+    layout = Layout(run.settings)
+    head = _source_files(repository, run.head.tree, run.root, layout)
+    base = _source_files(repository, run.base.tree, run.root, layout) if run.base else {}
     removed_ops = _removed_ops(repository, run, comparisons, head, base)
-    if JobKind.COVERAGE not in run.kinds:
+    if not any(each.kind is JobKind.COVERAGE for each in comparisons):
         return Code(removed_ops=removed_ops)
 
     changes = dict(_changes(repository, run, head, base))
+    sides = [side for each in comparisons for side in (each.head, each.base)]
+    used = {entry.file for side in sides for entry in side.results.executed if entry.op}
     if not any(ops is None for ops in run.ops.values()) or run.cases:  # The other ops' files would read as untested.
-        sides = [side for each in comparisons for side in (each.head, each.base)]
-        used = {entry.file for side in sides for entry in side.results.executed if entry.op}
         head = {path: entry for path, entry in head.items() if path in used or path in changes}
+    vendors = (None, *run.vendors.values())
+    head = {path: entry for path, entry in head.items() if layout.vendor_of(path) in vendors or path in used}
     contents = repository.blobs(list({entry.blob for entry in head.values()}))
     files = {path: source for path, entry in head.items() if (source := read_source(entry.blob, contents[entry.blob]))}
-    owners = {path: vendor for path in files if (vendor := vendor_of(path))}
+    owners = {path: vendor for path in files if (vendor := layout.vendor_of(path))}
     return Code(files=files, changes=changes, owners=owners, removed_ops=removed_ops)
 
 
-def source_files(repository: Repository, tree: str, root: str, settings: Settings) -> dict[str, TreeEntry]:
+def _source_files(repository: Repository, tree: str, root: str, layout: Layout) -> dict[str, TreeEntry]:
     """The Python files under test, by their paths in the library."""
-    suites = [
-        suite
-        for suite in settings.tests + settings.benchmarks
-        if not any(is_inside(s, [suite]) for s in settings.source)
-    ]
-    found = {}
-    for path, entry in repository.files(tree).items():
-        if path.endswith(".py") and path.isprintable() and is_inside(path, [root]) and not TEST_FILE.search(path):
-            own = path.removeprefix(f"{root}/")
-            if is_inside(own, settings.source) and not is_inside(own, suites):
-                found[own] = entry
-    return found
-
-
-def vendor_of(path: str) -> str | None:
-    """A folder or module named for a vendor, like `_iluvatar/` or `arm.py`, is that vendor's."""
-    names = (part.lstrip("_") for part in path.removesuffix(".py").split("/"))
-    return next((name for name in names if name in VENDORS), None)
+    files = repository.files(tree).items()
+    inside = {
+        path.removeprefix(f"{root}/"): entry
+        for path, entry in files
+        if path.endswith(".py") and is_inside(path, [root])
+    }
+    return {path: entry for path, entry in inside.items() if path.isprintable() and layout.is_source(path)}
 
 
 def _changes(

@@ -1,6 +1,5 @@
 """Reads `kernelfarm.toml`, as people really save it."""
 
-import codecs
 import difflib
 import math
 import posixpath
@@ -13,6 +12,7 @@ from farm.errors import BadInput
 from farm.presets import PRESETS
 from results.records import Settings
 from results.report import WARNINGS
+from results.text import decode
 
 FILE_NAME = "kernelfarm.toml"
 MAX_BYTES = 1024 * 1024
@@ -33,7 +33,7 @@ def parse(content: bytes, origin: str) -> Settings:
 def _table(content: bytes) -> dict[str, Any]:
     if len(content) > MAX_BYTES:
         raise ValueError(f"it is larger than {MAX_BYTES // 1024} KiB")
-    text = re.sub(r"\r\n?", "\n", decode(content))
+    text = decode(content)
     try:
         return tomllib.loads(text)
     except RecursionError as error:
@@ -45,20 +45,6 @@ def _table(content: bytes) -> dict[str, Any]:
         hint += ' Use straight quotes: ".' if re.search("[\u2018\u2019\u201c\u201d]", line) else ""
         hint += " It holds a no-break space; type a plain one." if "\xa0" in line else ""
         raise ValueError(f"not valid TOML: {error}{f': {line}' if line else ''}.{hint}") from error
-
-
-def decode(content: bytes) -> str:
-    """Text from UTF-8, or from what Notepad and PowerShell write."""
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return content.decode("utf-32")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16")
-    if b"\0" in content[:2]:
-        return content.decode("utf-16-be" if content[0] == 0 else "utf-16-le")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
 
 
 def _settings(table: dict[str, Any]) -> Settings:
@@ -83,7 +69,7 @@ def _preset(name: Any) -> dict[str, Any]:
     return PRESETS[name.lower()].settings
 
 
-def _name(value: Any) -> str:
+def read_name(value: Any) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"\w[\w .+-]{0,59}", value.strip()):
         raise ValueError("expected up to 60 letters, digits, spaces and . + - _")
     return value.strip()
@@ -146,7 +132,7 @@ def _warnings(value: Any) -> tuple[str, ...]:
 
 
 READERS: dict[str, Callable[[Any], Any]] = {
-    "name": _name,
+    "name": read_name,
     "source": _paths,
     "tests": _paths,
     "benchmarks": _paths,

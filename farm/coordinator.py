@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, replace
 
 from farm.code import read_code
 from farm.git import Repository
+from farm.planning import Planner, observe
 from farm.presets import catalogue
 from results.records import Claim, Lease, Task
-from results.report import Report
+from results.report import FAILURES, Finding, Report
 from results.rules.fixes import fixed
 from results.rules.retries import retries
 from results.rules.verdict import judge
 from results.runs import Comparison, Job, JobState, Run, Side, Suite
 from results.store.database import Database
 from results.store.jobs import JobStore, by_comparison
+from results.store.observations import Observations
 from results.store.overview import Overviews
 from results.store.runs import RunStore
 
@@ -23,6 +25,7 @@ from results.store.runs import RunStore
 class _Active:
     run: Run
     repository: Repository
+    planner: Planner
     settled: dict[object, Comparison] = field(default_factory=dict)  # Comparisons that need no more jobs.
 
 
@@ -32,12 +35,14 @@ class Coordinator:
         self.changed = threading.Event()  # Set when a job ends.
         self._runs = RunStore(database)
         self._overviews = Overviews(database)
+        self._observations = Observations(database)
         self._send = send
         self._active: dict[int, _Active] = {}
 
     def start(self, run: Run, repository: Repository) -> Run:
-        run = self._runs.add(run)
-        self._active[run.id] = _Active(run, repository)
+        planner = Planner(repository, run, {} if run.plans and not run.is_sweep else self._observations.of(run.library))
+        run = self._runs.add(run if run.plans else planner.planned(run.budget))
+        self._active[run.id] = _Active(run, repository, planner)
         self._queue(
             [
                 Job(
@@ -121,10 +126,33 @@ class Coordinator:
         previous = self._runs.nearest(run.library, repository.ancestry(run.head))
         troubles = self._overviews.troubles(previous) if previous else []
         still_open = {trouble.id: trouble.finding for trouble in troubles if trouble.fixed_in is None}
+        if run.is_sweep and run.base:
+            report = self._count_misses(active, report, previous, {finding.identity for finding in still_open.values()})
         gone = list(fixed(still_open.items(), report, comparisons, code)) if run.cases is None else []
         self._runs.finish(report, code, previous=previous, still_open=list(still_open.values()), fixed=gone)
+        if run.cases is None:
+            self._observations.add(run.library, observe(comparisons, code), is_sweep=run.is_sweep and run.is_history)
         del self._active[run.id]
-        return report
+        return self._overviews.with_carried(report)
+
+    def _count_misses(self, active: _Active, report: Report, previous: int | None, already_open: set[object]) -> Report:
+        """Marks the failures that selection would not have run, since the base or since their op last ran."""
+        earlier = self._overviews.at(previous) if previous else None
+
+        def is_missed(finding: Finding) -> bool:
+            if finding.kind not in FAILURES or not finding.op or finding.identity in already_open:
+                return False
+            cell = earlier.cells.get((finding.op, finding.device)) if earlier else None
+            last = (
+                earlier.runs[cell.accuracy_run].head if earlier and cell and cell.accuracy_run in earlier.line else None
+            )
+            since = active.run.base if finding.new else last
+            return bool(
+                since and active.repository.has_tree(since.tree) and active.planner.was_passed_over(finding, since.tree)
+            )
+
+        findings = tuple(replace(finding, missed=is_missed(finding)) for finding in report.findings)
+        return replace(report, findings=findings, selection_misses=sum(finding.missed for finding in findings))
 
 
 def _unusable(jobs: list[Job], reason: str) -> Comparison:

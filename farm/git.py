@@ -98,6 +98,12 @@ class Repository:
             message = f"{commit.short} and {revision!r} have no commit in common. {self._shallow_hint()}"
             raise BadInput(message.strip()) from error
 
+    def with_depth(self, commit: Commit) -> Commit:
+        return replace(commit, depth=int(self.text("rev-list", "--count", "--first-parent", commit.sha, "--")))
+
+    def has_tree(self, tree: str) -> bool:
+        return b"missing" not in self.run("cat-file", "--batch-check", given=f"{tree}\n".encode())
+
     def ancestry(self, commit: Commit) -> list[str]:
         """The commit and its ancestors, children before their parents."""
         return self.text("rev-list", "--date-order", f"--max-count={MAX_ANCESTRY}", commit.sha, "--").split()

@@ -82,10 +82,22 @@ def card_seats(cards: list[Card]) -> list[Seat]:
     return [Seat(device=device(card), vendor=card.vendor, card=card, cards_here=len(cards)) for card in cards]
 
 
+def vendors_of(devices: list[str]) -> dict[str, str]:
+    """For planning, which needs no card: a vendor's name is a device."""
+    names = _names(devices)
+    others = [name for name in names if name not in VENDORS]
+    seats = find_seats(others)[0] if others or not names else []
+    return {name: name for name in names if name in VENDORS} | {seat.device: seat.vendor for seat in seats}
+
+
+def _names(devices: list[str]) -> list[str]:
+    return list(dict.fromkeys(name.strip().lower() for device in devices for name in device.split(",")))
+
+
 def find_seats(devices: list[str]) -> tuple[list[Seat], list[str]]:
     """The seats for these devices (by default, for all cards found), and the devices that are missing."""
     interpreters = stand_ins()
-    names = list(dict.fromkeys(name.strip().lower() for device in devices for name in device.split(",")))
+    names = _names(devices)
     cards, trouble = find_cards() if not names or set(names) - interpreters.keys() else ([], [])
     real = card_seats(cards)
     if not names:

@@ -9,6 +9,7 @@ from farm.errors import BadInput
 from farm.git import Repository
 from farm.home import home
 from farm.library import find_library
+from results.plan import Plan, named_plan
 from results.records import JobKind, Settings, is_inside
 from results.runs import Run
 from results.wording import some
@@ -29,9 +30,9 @@ class Request:
 
 @contextlib.contextmanager
 def prepare(
-    repository: Repository, request: Request, devices: Sequence[str], problems: Sequence[str] = ()
+    repository: Repository, request: Request, vendors: dict[str, str], problems: Sequence[str] = ()
 ) -> Iterator[Run]:
-    """The run's trees stay readable until this ends."""
+    """`vendors` has each device's. The run's trees stay readable until this ends."""
     ops, kinds = parse_ops(request.ops), parse_jobs(request.jobs)
     with contextlib.ExitStack() as stack:
         head = commit = repository.commit(request.revision)
@@ -57,15 +58,20 @@ def prepare(
         if repository.missing_submodules:
             names = some(sorted(repository.missing_submodules))
             notes.append(f"Submodules left out: {names}. `git submodule update --init` fetches them.")
+        is_sweep = request.ops is not None and ops is None
+        chosen = named_plan(ops) if ops else Plan(everything=True) if is_sweep or request.cases else None
         yield Run(
             repository=str(repository.path),
             root=library.root,
             settings=library.settings,
-            head=head,
+            head=repository.with_depth(head),
             base=base,
             working_tree=request.working_tree,
             kinds=_with_work(kinds, library.settings, request.cases),
-            ops=dict.fromkeys(devices, ops),
+            vendors=vendors,
+            plans=dict.fromkeys(vendors, chosen) if chosen else {},
+            is_sweep=is_sweep and not request.cases,
+            budget=request.budget or library.settings.budget,
             cases=request.cases or None,
             cold=request.cold,
             notes=tuple(notes),

@@ -103,7 +103,8 @@ class Rounds:
             "in_context": in_context,
             "unneeded": sorted(unneeded),
         }
-        plain = () if self._is_benchmark or not settings.test_args else self._lease.plain_ops
+        plain = [op for op in self._lease.plain_ops if task.ops is None or op in task.ops]
+        plain = [] if self._is_benchmark or not settings.test_args else plain
         arguments = settings.benchmark_args if self._is_benchmark else settings.test_args
         if task.ops is None or not set(task.ops) <= set(plain):
             yield request | {"arguments": arguments, "without_ops": plain, "with_ops": None}

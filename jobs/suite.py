@@ -16,6 +16,8 @@ class SuiteFiles:
         self._ops: dict[str, set[str]] = {}
         self._opaque: set[str] = set()  # Files whose ops their text does not tell.
         self._shared_markers: set[str] = set()
+        texts: dict[str, str] = {}
+        helpers: dict[str, set[str]] = {}
         self._all_opaque = False
         found = {
             file for path in paths for file in ([root / path] if path.endswith(".py") else (root / path).rglob("*.py"))
@@ -25,15 +27,19 @@ class SuiteFiles:
             name = str(file.relative_to(root))
             if not file.is_file() or is_inside(name, ignore):
                 continue
-            text = file.read_text(errors="replace") if settings.ops == "marker" else ""
+            text = texts[name] = file.read_text(errors="replace") if settings.ops == "marker" else ""
             markers = set(markers_in_text(text)) - NOT_OPS - set(settings.ignore_markers)
             if TEST_FILE.search(name):
                 self._ops[name] = markers
                 if COMPUTED_MARKERS.search(text):
                     self._opaque.add(name)
-            else:
+            elif markers or COMPUTED_MARKERS.search(text):
+                helpers[name] = markers
+        for name, markers in helpers.items():  # They may hand markers to tests, unless nothing imports them.
+            stem = Path(name).stem
+            if stem in ("conftest", "__init__") or any(stem in text for other, text in texts.items() if other != name):
                 self._shared_markers |= markers
-                self._all_opaque |= bool(COMPUTED_MARKERS.search(text))
+                self._all_opaque |= bool(COMPUTED_MARKERS.search(texts[name]))
 
     def unneeded(self, ops: Collection[str] | None) -> set[str]:
         if ops is None or self._all_opaque or not self._shared_markers.isdisjoint(ops):

@@ -16,7 +16,10 @@ COMPUTE_TYPES = {
 
 
 def launch(kernel: Any, x: torch.Tensor, *scalars: float, block: int, **constants: Any) -> torch.Tensor:
-    """Run `kernel(x, out, size, *scalars)` over every element. Read each scalar there with `scalar`."""
+    """Run `kernel(x, out, size, *scalars)` over every element. Read each scalar there with `scalar`.
+
+    Kernels annotate numbers as `tl.tensor`: Triton would take `int` to mean 32 bits.
+    """
     if x.dtype not in COMPUTE_TYPES:
         raise TypeError(f"expected float16, bfloat16, float32 or float64, not {x.dtype}")
     x = x.contiguous()

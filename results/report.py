@@ -76,6 +76,22 @@ class OpSummary:
     worst_speedup: float | None = None
     statements: int | None = None  # In the functions that its cases entered.
     executed: int | None = None
+    status: str | None = None  # How an imported file rates its accuracy: "passed", "timeout", "not found" and so on.
+
+    @property
+    def is_wrong(self) -> bool:
+        """Then it earns no speedup."""
+        return bool(self.failed) or self.status not in (None, "passed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Carried:
+    """The figures of an op that did not run, from the last commit at which it did."""
+
+    summary: OpSummary
+    commit: str
+    commits_ago: int
+    seconds_ago: float  # Between the two commits' dates.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +135,8 @@ class Report:
     environments: tuple[tuple[str, Environment], ...] = ()  # By device.
     problems: tuple[str, ...] = ()  # Why the run is incomplete.
     notes: tuple[str, ...] = ()
+    selection_misses: int | None = None  # For a sweep: its findings that are marked as missed.
+    carried: tuple[Carried, ...] = ()  # Not stored: they are other runs' figures.
 
 
 def counts_against(finding: Finding, run: Run) -> bool:

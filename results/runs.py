@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from results.plan import Plan
 from results.records import Environment, JobKind, Results, Settings, Task
 
 
@@ -29,6 +30,7 @@ class Commit:
     tree: str
     subject: str
     time: datetime
+    depth: int = 0  # How many commits lead to it along first parents.
 
     @property
     def short(self) -> str:
@@ -47,7 +49,11 @@ class Run:
     base: Commit | None  # None for a root commit.
     working_tree: bool = False
     kinds: tuple[JobKind, ...]
-    ops: dict[str, tuple[str, ...] | None]  # For each device; none for all.
+    vendors: dict[str, str]  # Of each device.
+    plans: dict[str, Plan] = field(default_factory=dict)  # For each device. Left empty, selection makes them.
+    is_sweep: bool = False  # `--ops all`.
+    budget: float | None = None  # Seconds of a device's time for what selection picks.
+    imported: bool = False  # It holds results from files, and judges nothing.
     cases: tuple[str, ...] | None = None  # Ids; none for all of those ops.
     cold: bool = False  # Every process starts with empty caches.
     options: tuple[str, ...] = ()  # What a command needs to reproduce a finding: --repo, --config, --python.
@@ -58,13 +64,18 @@ class Run:
     def library(self) -> str:
         return self.settings.name
 
+    @property
+    def ops(self) -> dict[str, tuple[str, ...] | None]:
+        """For each device that has work; none for all."""
+        return {device: plan.ops for device, plan in self.plans.items() if plan.ops != ()}
+
     def commit(self, side: Side) -> Commit:
         return self.base if side is Side.BASE and self.base else self.head
 
     @property
     def is_history(self) -> bool:
         """Whether it says how whole ops stand at a commit."""
-        return not self.working_tree and self.cases is None
+        return not self.working_tree and self.cases is None and not self.imported
 
 
 @dataclass(frozen=True, kw_only=True)

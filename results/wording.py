@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from results.records import Environment, Origin
-from results.report import OpSummary
+from results.report import Carried, OpSummary
 
 NOT_MEASURED = "–"
 
@@ -36,6 +36,14 @@ def duration(microseconds: float | None) -> str:
     return f"{microseconds:.1f} µs" if microseconds < 1000 else f"{microseconds / 1000:,.2f} ms"
 
 
+def age(carried: Carried) -> str:
+    hours = int(carried.seconds_ago // 3600)
+    time = count(hours // 24, "day") if hours >= 48 else count(hours, "hour") if hours else ""
+    if not carried.commits_ago:
+        return f"from {carried.commit[:10]}"
+    return f"from {carried.commit[:10]}, {count(carried.commits_ago, 'commit')}{time and f' and {time}'} earlier"
+
+
 def accuracy(op: OpSummary) -> str:
     if op.passed is None:
         return NOT_MEASURED
@@ -47,7 +55,10 @@ def accuracy(op: OpSummary) -> str:
         "skipped": (op.skipped or 0) - unsupported,
         "unsupported": unsupported,
     }
-    return ", ".join(f"{number:,} {word}" for word, number in numbers.items() if number) or "no cases"
+    text = ", ".join(f"{number:,} {word}" for word, number in numbers.items() if number)
+    if op.is_wrong and not op.failed and str(op.status) not in text:
+        return f"{op.status}: {text}".removesuffix(": ")
+    return text or "no cases"
 
 
 def speedup(mean: float | None, worst: float | None) -> str:
@@ -62,7 +73,7 @@ def op_speedup(op: OpSummary) -> str:
         return speedup(op.speedup, op.worst_speedup)
     if op.origin is Origin.INTERPRETED:
         return "interpreted"
-    return "wrong result" if op.failed else "no reference"
+    return "wrong result" if op.failed else "not shown right" if op.is_wrong else "no reference"
 
 
 def environment(seen: Environment) -> str:

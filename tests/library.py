@@ -4,6 +4,7 @@ import subprocess
 from textwrap import dedent
 
 from farm.git import Repository
+from farm.machine import vendors_of
 from farm.request import Request, prepare
 
 SETTINGS = 'name = "mylib"\nsource = ["mylib"]\ntests = ["tests"]\n'
@@ -89,7 +90,7 @@ class Library:
 
     def judge(self, farm, devices=("interpreter",), **request):
         repository = Repository(self.root)
-        with prepare(repository, Request(**{"jobs": "accuracy", "ops": "all"} | request), devices) as run:
+        with prepare(repository, Request(**{"jobs": "accuracy", "ops": "all"} | request), vendors_of(devices)) as run:
             return farm.judge(run, repository, lambda _: None)
 
 

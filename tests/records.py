@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from results.plan import Plan, named_plan
 from results.records import Case, Environment, JobKind, Origin, Outcome, Results, Settings, Task, Try
 from results.runs import Commit, Comparison, Job, JobState, Run, Side, Suite
 
@@ -29,13 +30,15 @@ def commit(letter):
     return Commit(sha=letter * 40, tree=letter * 40, subject=f"Commit {letter}", time=datetime(2026, 1, 1, tzinfo=UTC))
 
 
-def run(head="b", base="a", **fields):
+def run(head="b", base="a", ops=None, **fields):
+    ops = ops or {"nvidia": None}
     defaults = {
         "repository": "/library",
         "root": ".",
         "settings": Settings(name="lib", source=("lib",), tests=("tests",)),
         "kinds": (JobKind.ACCURACY,),
-        "ops": {"nvidia": None},
+        "vendors": dict.fromkeys(ops, "nvidia"),
+        "plans": {device: named_plan(names) if names else Plan(everything=True) for device, names in ops.items()},
     }
     return Run(head=commit(head), base=commit(base), **defaults | fields)
 

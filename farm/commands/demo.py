@@ -49,7 +49,7 @@ def _every_vendor() -> list[Seat]:
 
 def _judge_history(seats: list[Seat], python: str, broker: str | None) -> list[Report]:
     out, folder = console(), home() / "demo"
-    devices = list(dict.fromkeys(seat.device for seat in seats))
+    devices = {seat.device: seat.vendor for seat in seats}
     reports = []
     with (home() / "demo.lock").open("w") as lock:
         if not try_to_lock(lock.fileno()):

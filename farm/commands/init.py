@@ -6,14 +6,26 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from farm import config
-from farm.code import TEST_FILE
 from farm.errors import BadInput
 from farm.git import Repository
+from farm.presets import PRESETS
 from jobs.probe.ops import NOT_OPS, markers_in_text
+from jobs.suite import TEST_FILE
 from results.records import is_inside
 
 SUITE_FOLDER = re.compile(r"tests?|testing|bench(marks?|es)?|perf")
-NOT_SOURCE = ("build", "docs", "doc", "examples", "scripts", "third_party", "tools", "setup.py", "noxfile.py")
+NOT_SOURCE = (
+    "conftest.py",
+    "build",
+    "docs",
+    "doc",
+    "examples",
+    "scripts",
+    "third_party",
+    "tools",
+    "setup.py",
+    "noxfile.py",
+)
 
 
 def init(folder: Path, *, force: bool) -> None:
@@ -24,7 +36,9 @@ def init(folder: Path, *, force: bool) -> None:
     listed = repository.text("ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
     prefix = f"{repository.prefix}/" if repository.prefix else ""
     files = [path.removeprefix(prefix) for path in listed if path.startswith(prefix) and path.endswith(".py")]
-    text = guess(target.parent, [path for path in files if not re.search(r"(^|/)\.|site-packages/", path)])
+    text = _preset(files) or guess(
+        target.parent, [path for path in files if not re.search(r"(^|/)\.|site-packages/", path)]
+    )
     config.parse(text.encode(), "the guessed settings")
     try:
         target.write_text(text, encoding="utf-8")
@@ -33,10 +47,13 @@ def init(folder: Path, *, force: bool) -> None:
     print(f"Wrote {target}:\n\n{text}\nCheck it, then judge the last commit with `kernelfarm run`.")
 
 
+def _preset(files: list[str]) -> str | None:
+    known = (name for name, preset in PRESETS.items() if f"{preset.settings['source'][0]}/__init__.py" in files)
+    return next((f'preset = "{name}"\n' for name in known), None)
+
+
 def guess(root: Path, files: list[str]) -> str:
-    test_files = [
-        path for path in files if TEST_FILE.search(path) and "conftest" not in path and (root / path).is_file()
-    ]
+    test_files = [path for path in files if TEST_FILE.search(path) and (root / path).is_file()]
     texts = {path: (root / path).read_text(errors="replace") for path in test_files}
     suites = _outermost(map(_suite_of, test_files))
     times = {path for path, text in texts.items() if re.search("do_bench|farm_bench", text)}

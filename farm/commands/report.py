@@ -11,6 +11,7 @@ from farm.home import open_store
 from farm.render.progress import describe
 from farm.render.summary import plain
 from results.store.jobs import JobStore
+from results.store.overview import Overviews
 from results.store.runs import RunStore
 
 
@@ -21,7 +22,7 @@ def report(revision: str | None, *, number: int | None, repo: Path | None, forma
         if not found:
             raise BadInput(f"there is no run {number}")
         if not logs:
-            return show(found, format)
+            return show(Overviews(database).with_carried(found), format)
         for job, attempt, log in JobStore(database).logs(found.run.id):
             print(f"──── {job.device}: {describe(job)}, attempt {attempt}\n{plain(log)}")
         return STATUS[found.verdict]

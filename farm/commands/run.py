@@ -16,7 +16,7 @@ def run(
     seats, missing = find_seats(devices)
     given = {"--repo": repo and repo.resolve(), "--config": request.config and request.config.resolve()}
     options = [word for flag, value in given.items() if value for word in (flag, str(value))]
-    with prepare(repository, request, list(dict.fromkeys(seat.device for seat in seats)), missing) as prepared:
+    with prepare(repository, request, {seat.device: seat.vendor for seat in seats}, missing) as prepared:
         executable = usable_python(python)
         prepared = replace(prepared, options=(*options, *(["--python", executable] if python else [])))
         with LocalFarm(seats, executable, broker) as farm:

@@ -5,7 +5,7 @@ from typing import Any
 from results.records import to_data
 from results.report import Report
 
-FINDING_KEYS = ("kind", "op", "device", "case", "new", "job", "message", "detail", "command", "file", "lines")
+FINDING_KEYS = ("kind", "op", "device", "case", "new", "job", "message", "detail", "command", "file", "lines", "missed")
 
 
 def data(report: Report) -> dict[str, Any]:
@@ -14,10 +14,13 @@ def data(report: Report) -> dict[str, Any]:
         "verdict": report.verdict,
         "run": run.id,
         "library": run.library,
-        "commit": run.head.sha,
+        "commit": run.head.sha or None,
         "base": run.base.sha if run.base else None,
         "working_tree": run.working_tree,
         "findings": [{key: finding[key] for key in FINDING_KEYS} for finding in whole["findings"]],
-        **{key: whole[key] for key in ("ops", "coverage", "benchmarks", "problems", "notes")},
+        **{key: whole[key] for key in ("ops", "coverage", "benchmarks", "problems", "notes", "selection_misses")},
+        "plan": {device: plan.reasons for device, plan in run.plans.items()},
+        "left": {device: plan.left for device, plan in run.plans.items()},
+        "carried": [each.pop("summary") | each for each in whole["carried"]],
         "environments": dict(whole["environments"]),
     }

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from farm.render.summary import Group, grouped, headline, plain, subject
+from farm.render.summary import Group, grouped, headline, plain, remarks, subject
 from results import wording
 from results.report import Report, counts_against
 
@@ -50,7 +50,7 @@ def _lines(report: Report) -> Iterator[str]:
         yield from (f"- {_title(group)}" for group in known[:MAX_GROUPS])
         yield from _rest(len(known), MAX_GROUPS)
         yield "\n</details>\n"
-    yield from (f"- {code(note)}" for note in report.notes)
+    yield from (f"- {code(note)}" for note in remarks(report))
 
 
 def _title(group: Group) -> str:

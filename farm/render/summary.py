@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from results.plan import BY_HAND
 from results.report import Finding, Kind, Report, Verdict, counts_against
 from results.runs import Run
-from results.wording import count
+from results.wording import count, some
 
+MAX_REASONS = 5
 NOUNS = {
     Kind.LOST_TEST: "lost test",
     Kind.MORE_WORK: "more-work finding",
@@ -42,8 +44,26 @@ def plain(text: str) -> str:
 
 
 def subject(run: Run) -> str:
+    if run.imported:
+        return f"{run.library} at {run.head.short or 'an unknown commit'}, {run.head.subject}"
     head = f"the edits on {run.head.short}" if run.working_tree else f"{run.head.short} ({run.head.subject})"
     return f"{run.library} at {head}" + (f" against {run.base.short}" if run.base else "")
+
+
+def remarks(report: Report) -> list[str]:
+    """Why these ops ran, what a sweep says of selection, and the run's notes."""
+    reasons = {op: reason for plan in report.run.plans.values() for op, reason in plan.reasons.items()}
+    by_reason: dict[str, list[str]] = {}
+    for op, reason in reasons.items():
+        if reason != BY_HAND:
+            by_reason.setdefault(reason, []).append(op)
+    lines = [f"Ran {some(ops, 4)}: {reason}." for reason, ops in list(by_reason.items())[:MAX_REASONS]]
+    lines += ["`kernelfarm plan` gives the other ops' reasons."] if len(by_reason) > MAX_REASONS else []
+    if report.selection_misses is not None:
+        ops = sorted({finding.op or "" for finding in report.findings if finding.missed})
+        which = f": {some(ops)}" if ops else ""
+        lines.append(f"Selection missed {count(report.selection_misses, 'failure')} that this sweep found{which}.")
+    return [*lines, *report.notes]
 
 
 def headline(report: Report) -> str:
@@ -56,7 +76,9 @@ def headline(report: Report) -> str:
         ],
         Verdict.INCOMPLETE: ["not everything could be judged"],
         Verdict.PASS: ["no regression"],
-        Verdict.NOTHING_TO_RUN: ["no job had anything to do"],
+        Verdict.NOTHING_TO_RUN: [
+            "no op is affected" if report.run.plans and not report.run.ops else "no job had anything to do"
+        ],
     }[report.verdict]
     parts += [count(warnings, "warning")] if warnings else []
     parts += [f"{count(known, 'finding')} already on the base"] if known else []

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from farm.render.summary import Group, grouped, headline, plain, subject
+from farm.render.summary import Group, grouped, headline, plain, remarks, subject
 from results import wording
 from results.report import Report, Verdict, counts_against
 
@@ -20,6 +20,7 @@ COLOURS = {
 MAX_GROUPS = 30
 MAX_CASES = 3
 MAX_ROWS = 40
+MAX_CARRIED = 5
 
 
 def print_report(console: Console, report: Report) -> None:
@@ -56,10 +57,11 @@ def print_report(console: Console, report: Report) -> None:
 
     _print_table(console, ["op", "device", "accuracy", "speedup", "coverage"], _op_rows(report))
     _print_table(console, ["benchmark", "device", "device time", "host time", "speedup"], _time_rows(report))
+    _print_table(console, ["not run here", "device", "accuracy", "speedup", "age"], _carried_rows(report), MAX_CARRIED)
     line()
     for device, environment in report.environments:
         line(f"{device}: {wording.environment(environment)}", "dim")
-    for note in report.notes:
+    for note in remarks(report):
         line(note, "dim")
     console.print(verdict_line(report), soft_wrap=True)
 
@@ -81,6 +83,14 @@ def _op_rows(report: Report) -> list[list[str]]:
     ]
 
 
+def _carried_rows(report: Report) -> list[list[str]]:
+    return [
+        [op.op, op.device, wording.accuracy(op), wording.op_speedup(op), wording.age(each)]
+        for each in sorted(report.carried, key=lambda each: (not each.summary.failed, -each.commits_ago))
+        for op in [each.summary]
+    ]
+
+
 def _time_rows(report: Report) -> list[list[str]]:
     return [
         [
@@ -95,15 +105,15 @@ def _time_rows(report: Report) -> list[list[str]]:
     ]
 
 
-def _print_table(console: Console, headers: Iterable[str], rows: Sequence[list[str]]) -> None:
+def _print_table(console: Console, headers: Iterable[str], rows: Sequence[list[str]], limit: int = MAX_ROWS) -> None:
     if not rows:
         return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for header in headers:
         table.add_column(header, overflow="fold")
-    for row in rows[:MAX_ROWS]:
+    for row in rows[:limit]:
         table.add_row(*(Text(plain(cell)) for cell in row))
     console.print()
     console.print(table)
-    if rows[MAX_ROWS:]:
-        console.print(f"and {len(rows) - MAX_ROWS:,} more; --json lists them all", highlight=False)
+    if rows[limit:]:
+        console.print(f"and {len(rows) - limit:,} more; --json lists them all", highlight=False)

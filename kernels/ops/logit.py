@@ -11,8 +11,8 @@ from ..pointwise import launch, scalar
 def logit_kernel(
     x_ptr: tl.tensor,
     out_ptr: tl.tensor,
-    size: int,
-    eps_bits: int,
+    size: tl.tensor,
+    eps_bits: tl.tensor,
     BLOCK: tl.constexpr,
     INDEX: tl.constexpr,
     COMPUTE: tl.constexpr,

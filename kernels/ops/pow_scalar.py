@@ -27,9 +27,9 @@ def magnitude(e: tl.tensor, log_head: tl.tensor, log_tail: tl.tensor) -> tl.tens
 def pow_scalar_kernel(
     exponent_ptr: tl.tensor,
     out_ptr: tl.tensor,
-    size: int,
-    log_head_bits: int,
-    log_tail_bits: int,
+    size: tl.tensor,
+    log_head_bits: tl.tensor,
+    log_tail_bits: tl.tensor,
     BLOCK: tl.constexpr,
     INDEX: tl.constexpr,
     COMPUTE: tl.constexpr,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from results.records import JobKind, Outcome
 from results.runs import Comparison, Run
-from results.wording import some
+from results.wording import count, some
 
 NO_CARD = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|0 active drivers")
 
@@ -17,7 +17,9 @@ def gaps(run: Run, usable: list[Comparison], removed_ops: Collection[str]) -> It
     everything = [result for comparison in usable for result in comparison.head.results.tries]
     if everything and all(result.outcome is Outcome.UNSUPPORTED for result in everything):
         yield f"no case could run: {everything[0].message}"
-    for device in run.ops:
+    for device, plan in run.plans.items():
+        if plan.left:
+            yield f"{device}: the budget left out {count(len(plan.left), 'affected op')}: {some(list(plan.left))}"
         if here := [comparison for comparison in usable if comparison.device == device]:
             yield from _unknown_names(run, here, removed_ops)
 
@@ -45,7 +47,7 @@ def _unknown_names(run: Run, comparisons: list[Comparison], removed_ops: Collect
     suites = [each.head.results for each in comparisons if only_benchmarks or each.kind is not JobKind.PERFORMANCE]
     known = sorted({op for results in suites for op in results.suite_ops})
     unimportable = {op for results in suites for result in results.tries for op in result.case.ops}
-    for op in sorted(set(run.ops[comparisons[0].device] or ()).difference(known, unimportable, removed_ops)):
+    for op in sorted(set(run.plans[comparisons[0].device].required).difference(known, unimportable, removed_ops)):
         if suites:
             nearest = difflib.get_close_matches(op, known) or known
             hint = f"; there are some for {some(nearest)}" if nearest else ""

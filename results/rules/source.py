@@ -2,7 +2,7 @@
 
 import ast
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.util import decode_source
 
@@ -14,6 +14,7 @@ from coverage.parser import PythonParser
 @dataclass(frozen=True, kw_only=True)
 class Function:
     name: str
+    outermost: str  # The top-level function or class that it is, or lies in.
     body: frozenset[int]  # Its statements, with those of functions inside it.
     is_kernel: bool
 
@@ -68,10 +69,12 @@ def read_source(blob: str, content: bytes) -> SourceFile | None:
     functions = (
         Function(
             name=node.name,
+            outermost=top.name,
             body=statements.intersection(range(max(node.body[0].lineno, node.lineno + 1), (node.end_lineno or 0) + 1)),
             is_kernel=any(_last_name(decorator) == "jit" for decorator in node.decorator_list),
         )
-        for node in ast.walk(tree)
+        for top in _definitions(tree)
+        for node in ast.walk(top)
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
     )
     return SourceFile(
@@ -81,6 +84,14 @@ def read_source(blob: str, content: bytes) -> SourceFile | None:
         first_lines=parser.multiline_map,
         functions=tuple(functions),
     )
+
+
+def _definitions(node: ast.AST) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield child
+        else:
+            yield from _definitions(child)
 
 
 def _last_name(node: ast.expr) -> str:

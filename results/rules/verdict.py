@@ -63,7 +63,12 @@ def judge(run: Run, comparisons: Sequence[Comparison], code: Code) -> Report:
     findings.sort(key=lambda f: (not f.new, not counts_against(f, run), list(Kind).index(f.kind), f.op or ""))
     return Report(
         run=run,
-        verdict=_verdict(run, findings, problems, anything_ran=any(each.head.results.tries for each in usable)),
+        verdict=_verdict(
+            run,
+            findings,
+            problems,
+            anything_ran=any(each.head.results.tries or each.base.results.tries for each in usable),
+        ),
         findings=tuple(replace(finding, command=command(run, finding)) for finding in findings),
         ops=tuple(
             OpSummary(op=op, device=device, origin=environments[device].origin, **row)

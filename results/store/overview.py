@@ -4,13 +4,14 @@ A run covers only some ops, so this follows its line of earlier runs. Runs on ot
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import CTE, Connection, func, select
+from sqlalchemy import CTE, ColumnElement, Connection, Row, func, select
 
 from results.records import Environment, Origin, from_data
-from results.report import Finding, OpSummary, Verdict
+from results.report import Carried, Finding, OpSummary, Report, Verdict
 from results.rules.performance import summarise_speedups
 from results.runs import Run
 from results.store.database import Database
@@ -19,7 +20,7 @@ from results.store.tables import findings, fixes, jobs, op_summaries, removals, 
 
 # Figures that come from one job, under the one that says whether that job ran.
 FIGURES = {
-    "passed": ("passed", "failed", "skipped", "flaky", "unsupported"),
+    "passed": ("passed", "failed", "skipped", "flaky", "unsupported", "status"),
     "benchmarks": ("benchmarks", "speedup", "worst_speedup"),
     "statements": ("statements", "executed"),
 }
@@ -35,6 +36,7 @@ class RunEntry:
 class Cell:
     summary: OpSummary
     run: int  # The latest one that measured it.
+    accuracy_run: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,11 +62,14 @@ class DeviceSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Overview:
+    run: Run
     line: dict[int, RunEntry]  # By id, the newest first.
+    runs: dict[int, Run]  # Those, and the imported ones.
     devices: list[DeviceSummary]
     cells: dict[tuple[str, str], Cell]  # By op and device.
     troubles: list[Trouble]
     problems: tuple[str, ...]  # Of the newest run.
+    selection_misses: int  # Of all sweeps in the line.
 
 
 class Overviews:
@@ -79,10 +84,8 @@ class Overviews:
 
     def runs(self, library: str) -> list[RunEntry]:
         """Its finished runs, the newest first."""
-        query = select(runs.c.id, runs.c.request, runs.c.verdict).where(runs.c.library == library)
         with self._database.read() as connection:
-            rows = connection.execute(query.where(runs.c.verdict.is_not(None)).order_by(runs.c.id.desc()))
-            return [RunEntry(run=run_of(row), verdict=Verdict(row.verdict)) for row in rows]
+            return list(_entries(connection, runs.c.library == library).values())
 
     def troubles(self, run_id: int) -> list[Trouble]:
         line = _line(run_id)
@@ -96,23 +99,58 @@ class Overviews:
     def at(self, run_id: int) -> Overview:
         line = _line(run_id)
         with self._database.read() as connection:
-            query = select(runs.c.id, runs.c.request, runs.c.verdict).join(line, runs.c.id == line.c.id)
-            rows = connection.execute(query.order_by(runs.c.id.desc()))
-            entries = {row.id: RunEntry(run=run_of(row), verdict=Verdict(row.verdict)) for row in rows}
-            cells = _cells(connection, line)
+            entries = _entries(connection, runs.c.id.in_(select(line.c.id)))
+            run = entries[run_id].run
+            imports = _entries(connection, (runs.c.library == run.library) & runs.c.imported)
+            # What the farm measured itself goes before what was imported, and the run asked for before all.
+            by_date = sorted(imports, key=lambda number: (number == run_id, imports[number].run.head.time, number))
+            cells = _imported_cells(connection, by_date) | ({} if run.imported else _cells(connection, line))
             environments = _environments(connection, line)
             conclusion = connection.execute(select(runs.c.conclusion).where(runs.c.id == run_id)).scalar_one()
+            missed = select(func.count()).select_from(findings).join(line, findings.c.run == line.c.id)
+            selection_misses = connection.execute(missed.where(findings.c.missed)).scalar_one()
         by_device = defaultdict(list)
         for cell in cells.values():
             by_device[cell.summary.device].append(cell.summary)
         devices = [_device(ops, environments.get(device)) for device, ops in by_device.items()]
         return Overview(
+            run=run,
             line=entries,
-            devices=sorted(devices, key=lambda each: (each.origin is not Origin.MEASURED, each.device)),
+            runs={number: entry.run for number, entry in (imports | entries).items()},
+            devices=sorted(devices, key=lambda each: (list(Origin).index(each.origin), each.device)),
             cells=cells,
             troubles=self.troubles(run_id),
             problems=tuple(conclusion["problems"]),
+            selection_misses=selection_misses,
         )
+
+    def with_carried(self, report: Report) -> Report:
+        """Adds, for the run's devices, the figures of ops that it did not run."""
+        line, run = _line(report.run.id), report.run
+        with self._database.read() as connection:
+            cells = [
+                cell
+                for cell in _cells(connection, line).values()
+                if cell.run != run.id and cell.summary.device in run.vendors
+            ]
+            entries = _entries(connection, runs.c.id.in_({cell.run for cell in cells}))
+        return replace(report, carried=tuple(carried(cell.summary, entries[cell.run].run, run) for cell in cells))
+
+
+def carried(summary: OpSummary, then: Run, now: Run) -> Carried:
+    return Carried(
+        summary=summary,
+        commit=then.head.sha,
+        commits_ago=max(0, now.head.depth - then.head.depth),
+        seconds_ago=max(0, (now.head.time - then.head.time).total_seconds()),
+    )
+
+
+def _entries(connection: Connection, which: ColumnElement[bool]) -> dict[int, RunEntry]:
+    """Finished runs, the newest first."""
+    query = select(runs.c.id, runs.c.request, runs.c.verdict).where(which, runs.c.verdict.is_not(None))
+    rows = connection.execute(query.order_by(runs.c.id.desc()))
+    return {row.id: RunEntry(run=run_of(row), verdict=Verdict(row.verdict)) for row in rows}
 
 
 def _line(run_id: int) -> CTE:
@@ -123,26 +161,44 @@ def _line(run_id: int) -> CTE:
 def _cells(connection: Connection, line: CTE) -> dict[tuple[str, str], Cell]:
     removed = select(removals.c.op, func.max(removals.c.run)).join(line, removals.c.run == line.c.id)
     removed_in = dict(connection.execute(removed.group_by(removals.c.op)).all())
-    merged: dict[tuple[str, str], dict[str, Any]] = {}
-    for witness, names in FIGURES.items():
+    rows = []
+    for witness in FIGURES:
         key = op_summaries.c.op, op_summaries.c.device
         newest = select(*key, func.max(op_summaries.c.run).label("run")).join(line, op_summaries.c.run == line.c.id)
         latest = newest.where(op_summaries.c[witness].is_not(None)).group_by(*key).subquery()
         same = (latest.c.run == op_summaries.c.run) & (latest.c.op == key[0]) & (latest.c.device == key[1])
-        for row in connection.execute(select(op_summaries).join(latest, same)):
-            if row.run > removed_in.get(row.op, 0):
-                figures = merged.setdefault((row.op, row.device), {"op": row.op, "device": row.device, "run": 0})
-                figures |= {name: row._mapping[name] for name in (*names, "origin")} | {
-                    "run": max(figures["run"], row.run)
-                }
+        rows += [
+            row
+            for row in connection.execute(select(op_summaries).join(latest, same))
+            if row.run > removed_in.get(row.op, 0)
+        ]
+    return _merged(sorted(rows, key=lambda row: row.run))
+
+
+def _imported_cells(connection: Connection, in_order: list[int]) -> dict[tuple[str, str], Cell]:
+    position = {run_id: number for number, run_id in enumerate(in_order)}
+    rows = connection.execute(select(op_summaries).where(op_summaries.c.run.in_(in_order)))
+    return _merged(sorted(rows, key=lambda row: position[row.run]))
+
+
+def _merged(rows: Sequence[Row[*tuple[Any, ...]]]) -> dict[tuple[str, str], Cell]:
+    """Each job's figures from the last row that has them."""
+    figures: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
+    for row in rows:
+        own = figures[row.op, row.device]
+        own |= {"op": row.op, "device": row.device, "origin": row.origin, "run": row.run}
+        for witness, names in FIGURES.items():
+            if row._mapping[witness] is not None:
+                own |= {name: row._mapping[name] for name in names} | {f"{witness} in": row.run}
     return {
-        key: Cell(summary=_honest(from_data(OpSummary, row)), run=row["run"]) for key, row in sorted(merged.items())
+        key: Cell(summary=_honest(from_data(OpSummary, own)), run=own["run"], accuracy_run=own.get("passed in"))
+        for key, own in sorted(figures.items())
     }
 
 
 def _honest(summary: OpSummary) -> OpSummary:
     """A speedup from an earlier run does not outlive the op's accuracy."""
-    return replace(summary, speedup=None, worst_speedup=None) if summary.failed else summary
+    return replace(summary, speedup=None, worst_speedup=None) if summary.is_wrong else summary
 
 
 def _environments(connection: Connection, line: CTE) -> dict[str, Environment]:

@@ -63,6 +63,8 @@ runs = Table(
     "runs",
     metadata,
     Column("id", Integer, primary_key=True),
+    Column("uid", String(32), nullable=False, unique=True),  # The same in every store that holds this run.
+    Column("imported", Boolean, nullable=False),
     Column("library", Text, nullable=False),
     Column("repository", Text, nullable=False),
     Column("commit", String(64), nullable=False),
@@ -139,6 +141,7 @@ findings = Table(
     Column("op", Text),
     Column("device", Text, nullable=False),
     Column("new", Boolean, nullable=False),
+    Column("missed", Boolean, nullable=False),
     Column("opens", Boolean, nullable=False),  # It was not already open in the runs before this one.
     Column("rest", Packed, nullable=False),
 )
@@ -160,6 +163,7 @@ op_summaries = Table(
     *(Column(name, Integer) for name in ("passed", "failed", "skipped", "flaky", "unsupported", "benchmarks")),
     *(Column(name, Float) for name in ("speedup", "worst_speedup")),
     *(Column(name, Integer) for name in ("statements", "executed")),
+    Column("status", Text),
 )
 
 removals = Table(
@@ -173,5 +177,24 @@ sources = Table(
     "sources",
     metadata,
     Column("blob", String(64), primary_key=True),
+    Column("text", Packed, nullable=False),
+)
+
+observations = Table(
+    "observations",
+    metadata,
+    Column("library", Text, primary_key=True),
+    Column("device", Text, primary_key=True),
+    Column("op", Text, primary_key=True),
+    Column("seen", Packed, nullable=False),
+)
+
+# Each imported file as it came, so that nothing in it is lost and it is not imported twice.
+imported_files = Table(
+    "imported_files",
+    metadata,
+    Column("digest", String(64), primary_key=True),  # Of its content, library, device and commit.
+    Column("run", ForeignKey("runs.id"), nullable=False, index=True),
+    Column("name", Text, nullable=False),
     Column("text", Packed, nullable=False),
 )

@@ -44,7 +44,7 @@ def test_the_source_goes_only_to_the_holder_of_a_lease(library, tmp_path):
     database, repository, sent = Database(tmp_path / "store"), Repository(library.root), []
     coordinator = Coordinator(database, sent.append)
     with (
-        prepare(repository, Request(ops="all"), ["nvidia"]) as run,
+        prepare(repository, Request(ops="all"), {"nvidia": "nvidia"}) as run,
         socket.create_server(("127.0.0.1", 0)) as listener,
         serving_api(coordinator, listener, "token"),
         httpx.Client(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}/api/v1/jobs/", trust_env=False) as client,

@@ -27,7 +27,7 @@ def check_out(library, folder):
 
 
 def prepared(folder, **request):
-    with prepare(Repository(folder), Request(**request), ["interpreter"]) as run:
+    with prepare(Repository(folder), Request(**request), {}) as run:
         return run
 
 

@@ -17,8 +17,18 @@ def upgrade() -> None:
         sa.UniqueConstraint("digest", name=op.f("uq_cases_digest")),
     )
     op.create_table(
+        "observations",
+        sa.Column("library", sa.Text(), nullable=False),
+        sa.Column("device", sa.Text(), nullable=False),
+        sa.Column("op", sa.Text(), nullable=False),
+        sa.Column("seen", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("library", "device", "op", name=op.f("pk_observations")),
+    )
+    op.create_table(
         "runs",
         sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("uid", sa.String(length=32), nullable=False),
+        sa.Column("imported", sa.Boolean(), nullable=False),
         sa.Column("library", sa.Text(), nullable=False),
         sa.Column("repository", sa.Text(), nullable=False),
         sa.Column("commit", sa.String(length=64), nullable=False),
@@ -31,6 +41,7 @@ def upgrade() -> None:
         sa.Column("conclusion", sa.LargeBinary(), nullable=True),
         sa.ForeignKeyConstraint(["previous"], ["runs.id"], name=op.f("fk_runs_previous")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_runs")),
+        sa.UniqueConstraint("uid", name=op.f("uq_runs_uid")),
     )
     op.create_index(op.f("ix_runs_library_commit"), "runs", ["library", "commit"], unique=False)
     op.create_table(
@@ -47,12 +58,23 @@ def upgrade() -> None:
         sa.Column("op", sa.Text(), nullable=True),
         sa.Column("device", sa.Text(), nullable=False),
         sa.Column("new", sa.Boolean(), nullable=False),
+        sa.Column("missed", sa.Boolean(), nullable=False),
         sa.Column("opens", sa.Boolean(), nullable=False),
         sa.Column("rest", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["run"], ["runs.id"], name=op.f("fk_findings_run")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_findings")),
     )
     op.create_index(op.f("ix_findings_run"), "findings", ["run"], unique=False)
+    op.create_table(
+        "imported_files",
+        sa.Column("digest", sa.String(length=64), nullable=False),
+        sa.Column("run", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("text", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["run"], ["runs.id"], name=op.f("fk_imported_files_run")),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_imported_files")),
+    )
+    op.create_index(op.f("ix_imported_files_run"), "imported_files", ["run"], unique=False)
     op.create_table(
         "jobs",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -92,6 +114,7 @@ def upgrade() -> None:
         sa.Column("worst_speedup", sa.Float(), nullable=True),
         sa.Column("statements", sa.Integer(), nullable=True),
         sa.Column("executed", sa.Integer(), nullable=True),
+        sa.Column("status", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["run"], ["runs.id"], name=op.f("fk_op_summaries_run")),
         sa.PrimaryKeyConstraint("run", "op", "device", name=op.f("pk_op_summaries")),
     )

@@ -1,0 +1,86 @@
+"""Selection over a library's history, from source alone: how much it picks, how fast, and what it misses.
+
+From the checkout: python -m benchmarks.selection REPOSITORY CONFIG [REV [COMMITS]]
+"""
+
+import re
+import sys
+import tempfile
+from pathlib import Path
+from statistics import mean, median
+
+from farm import config
+from farm.git import Repository
+from farm.layout import Layout
+from farm.selection.select import Selector
+from jobs.probe.ops import NOT_OPS
+from jobs.vendors import VENDORS
+
+
+def without_test_changes(repository: Repository, base: str, head: str, layout: Layout, scratch: str) -> str:
+    """The head's tree as a base, but for the changes to source: its tests are there, and unchanged."""
+    before, after = repository.files(base), repository.files(head)
+    paths = [
+        path for path in before.keys() | after.keys() if layout.is_source(path) and before.get(path) != after.get(path)
+    ]
+    lines = [f"{before[p].mode} {before[p].blob}\t{p}\n" if p in before else f"0 {'0' * 40}\t{p}\n" for p in paths]
+    index = {"GIT_INDEX_FILE": f"{scratch}/index"}
+    repository.run("read-tree", head, variables=index)
+    repository.run("update-index", "--index-info", given="".join(lines).encode(), variables=index)
+    return repository.run("write-tree", variables=index).decode().strip()
+
+
+def ops_changed_with_their_tests(repository: Repository, base: str, head: str, layout: Layout) -> set[str]:
+    """By git's diff and names alone, so that selection is not its own judge.
+
+    An op counts if a changed test file carries its marker, and a changed line of our vendors' source lies in a file
+    or function of its name.
+    """
+    before, after = repository.files(base), repository.files(head)
+    changed = [path for path in after if path.endswith(".py") and before.get(path) != after[path]]
+    names, markers = set(), set()
+    for path in changed:
+        if layout.is_suite(path) and not layout.is_benchmark(path):
+            markers |= set(re.findall(r"mark\.(\w+)", (repository.read(head, path) or b"").decode())) - NOT_OPS
+        elif layout.is_source(path) and layout.vendor_of(path) in (None, *VENDORS):
+            diff = repository.text("diff", "-U0", base, head, "--", path)
+            names |= {Path(path).stem, *re.findall(r"^(?:[+-]|@@.*@@ )def (\w+)", diff, re.MULTILINE)}
+    return markers & {name.lstrip("_") for name in names}
+
+
+def main(folder: str, config_file: str, revision: str = "HEAD", number: str = "300") -> None:
+    repository, settings = Repository(Path(folder)), config.parse(Path(config_file).read_bytes(), config_file)
+    layout = Layout(settings)
+    sizes, pairs, possible, everything, hidden, found = [], 0, 0, 0, 0, 0
+    known = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        selector = Selector(repository, ".", settings, Path(scratch))
+        for sha in repository.text("rev-list", "--first-parent", "--reverse", f"-{number}", revision).split():
+            head, base = repository.commit(sha).tree, repository.commit(f"{sha}^").tree
+            impacts = selector.impacts(base, head, VENDORS, {}).values()
+            sizes.append(len({op for impact in impacts for op in impact.reasons}))
+            pairs += sum(len(impact.reasons) for impact in impacts)
+            known = max(len(impact.known) for impact in impacts) or known or len(selector.all_ops(head))
+            possible += known * len(VENDORS)
+            if reasons := [impact.everything for impact in impacts if impact.everything]:
+                everything += 1
+                print(f"{sha[:9]} everything on {len(reasons)} vendors: {reasons[0]}")
+            elif sizes[-1] > 50:
+                print(
+                    f"{sha[:9]} {sizes[-1]} ops: {max((list(each.ranked().values()) for each in impacts), key=len)[40]}"
+                )
+            if expected := ops_changed_with_their_tests(repository, base, head, layout):
+                blind = selector.impacts(
+                    without_test_changes(repository, base, head, layout, scratch), head, VENDORS, {}
+                )
+                missed = expected.difference(*(impact.reasons for impact in blind.values()))
+                hidden, found = hidden + 1, found + (not missed)
+                if missed:
+                    print(f"{sha[:9]} missed {sorted(missed)}")
+    print(f"{len(sizes)} commits: median {median(sizes):g} ops, mean {mean(sizes):.0f}; {everything} select everything")
+    print(f"{pairs:,} of {possible:,} op-and-device pairs: {pairs / possible:.1%}")
+    print(f"With the test changes hidden, every such op is selected in {found} of {hidden} commits")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,151 @@
+"""`kernelfarm import` and `kernelfarm export`."""
+
+import contextlib
+import io
+import json
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+from farm.config import read_name
+from farm.errors import BadInput
+from farm.home import open_store
+from farm.render.summary import plain
+from results.exchange.archive import is_manifest, restore, write_archive
+from results.exchange.importing import UNKNOWN_DEVICE, File, Imported, Labels, read_files, store_files
+from results.exchange.spreadsheet import write_csv
+from results.exchange.unpacking import Refused, members
+from results.records import to_data
+from results.rules.performance import summarise_speedups
+from results.store.database import Database
+from results.store.overview import Overviews
+from results.wording import count, some, speedup
+
+DEFAULT_LIBRARY = "flaggems"
+BAD_INPUT = 2
+
+
+def import_files(
+    paths: list[Path], *, library: str | None, device: str | None, commit: str | None, as_json: bool
+) -> int:
+    labels = Labels(
+        library=_name("--library", library) or DEFAULT_LIBRARY, device=_name("--device", device), commit=_hash(commit)
+    )
+    outcome = Imported()
+    with contextlib.closing(open_store()) as database:
+        files = [file for path in paths for file in _read(database, path, library, outcome)]
+        store_files(database, files, labels, outcome)
+    if outcome.refused and not outcome.new + outcome.known:
+        raise BadInput("\n".join(outcome.refused))
+    if as_json:
+        ops = [to_data(op) | {"device": None if op.device == UNKNOWN_DEVICE else op.device} for op in outcome.ops]
+        counts = {"new": outcome.new, "known": outcome.known}
+        print(
+            json.dumps(
+                {"ops": ops, "warnings": outcome.warnings + outcome.refused, "refused": outcome.refused} | counts
+            )
+        )
+    else:
+        print(plain("\n".join(_lines(outcome))))
+    for refusal in outcome.refused:
+        print(f"kernelfarm: {plain(refusal)}", file=sys.stderr)
+    return BAD_INPUT if outcome.refused else 0
+
+
+def _read(database: Database, path: Path, library: str | None, outcome: Imported) -> list[File]:
+    """Restores an export at once. Other files are returned, since accuracy in one bears on timings in another."""
+    own = Imported()
+    try:
+        rest = members(path)
+        first = [member for member in [next(rest, None)] if member]
+        if first and is_manifest(first[0]):
+            restore(database, chain(first, rest), library, outcome)
+            return []
+        files = read_files(chain(first, rest), own, named=str(path))
+        if not files and not own.refused:
+            raise Refused(f"it holds no result file{'; ' * bool(own.warnings)}{some(own.warnings, 3)}")
+    except Refused as error:
+        outcome.refused.append(f"{path}: {error}")
+        return []
+    outcome.warnings += own.warnings
+    outcome.refused += own.refused
+    return files
+
+
+def _lines(outcome: Imported) -> Iterator[str]:
+    yield from (f"! {warning}" for warning in outcome.warnings)
+    for device in dict.fromkeys(op.device for op in outcome.ops):
+        ops = [op for op in outcome.ops if op.device == device]
+        tally = Counter(op.status or ("failed" if op.failed else "passed") for op in ops if op.passed is not None)
+        parts = [f"{device}: {count(len(ops), 'op')}"]
+        parts += (
+            ["accuracy " + ", ".join(f"{number:,} {status}" for status, number in tally.most_common())] if tally else []
+        )
+        mean, worst = (
+            summarise_speedups(op.speedup for op in ops)[0],
+            summarise_speedups(op.worst_speedup for op in ops)[1],
+        )
+        yield "; ".join(parts + ([f"speedup {speedup(mean, worst)}"] if mean else []))
+    if any(op.device == UNKNOWN_DEVICE for op in outcome.ops):
+        yield "Some files name no device; --device gives them one."
+    yield f"Stored: {outcome.new:,} new, {outcome.known:,} known already. `kernelfarm dashboard` shows them."
+
+
+def _name(option: str, value: str | None) -> str | None:
+    try:
+        return None if value is None else read_name(value)
+    except ValueError as error:
+        raise BadInput(f"{option} {value!r}: {error}") from error
+
+
+def _hash(commit: str | None) -> str | None:
+    if commit is not None and not re.fullmatch(r"[0-9a-fA-F]{4,64}", commit):
+        raise BadInput(f"--commit {commit!r}: expected a commit's hash")
+    return commit and commit.lower()
+
+
+def export(file: Path | None, *, format: str | None, library: str | None) -> None:
+    file = None if file == Path("-") else file
+    is_csv = format == "csv" or (format is None and file is not None and file.suffix.lower() == ".csv")
+    if not file and not is_csv and sys.stdout.isatty():
+        raise BadInput("name a file for the archive, as in `kernelfarm export results.tar.gz`")
+    with contextlib.closing(open_store()) as database:
+        libraries = Overviews(database).libraries()
+        if not libraries or library not in (None, *libraries):
+            raise BadInput(
+                f"no results of {library!r} are stored; there are some of {some(libraries)}"
+                if libraries
+                else "no results are stored yet"
+            )
+        with _replacing(file) if file else contextlib.nullcontext(sys.stdout.buffer) as stream:
+            if is_csv:
+                text = io.TextIOWrapper(stream, encoding="utf-8", errors="backslashreplace", newline="")
+                runs = write_csv(database, text, library)
+                text.detach()
+            else:
+                runs = write_archive(database, stream, library)
+    if file:
+        print(f"Wrote {count(runs, 'run')} to {file}.")
+
+
+@contextlib.contextmanager
+def _replacing(file: Path) -> Iterator[BinaryIO]:
+    """An earlier file stays as it is until the new one is whole."""
+    is_special = file.exists() and not file.is_file()  # Like /dev/stdout, which must not be replaced.
+    draft = file if is_special else file.with_name(f".{file.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as stream:
+            yield stream
+        if not is_special:
+            draft.replace(file)
+    except OSError as error:
+        raise BadInput(f"cannot write {file}: {error.strerror}") from error
+    finally:
+        if not is_special:
+            with contextlib.suppress(OSError):
+                draft.unlink()

@@ -1,0 +1,1 @@
+"""Which ops a change can affect, on which vendor, and why."""

@@ -1,0 +1,277 @@
+"""Who uses what in a library, down to the ops whose tests do.
+
+A registry is where this could go wrong: every test reaches the function that installs all its entries, and so would
+depend on every op. So an entry leads to the ops that its key names, and not to whoever reads the registry.
+"""
+
+import posixpath
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from farm.layout import Layout
+from farm.presets import Listed
+from farm.selection.names import WHOLE, Names, Node, imported
+from farm.selection.outline import AUTOUSE, CLASS, EFFECT, ENTRY, FUNCTION, IMPORT, KERNEL, TABLE, Outline, Unit
+from jobs.probe.library import CONTAINERS
+from jobs.probe.ops import op_of_file, ops_of_markers
+from jobs.suite import TEST_FILE
+
+MODULE = "<module>"  # What running a file's top level does besides defining names.
+
+
+@dataclass
+class Reach:
+    """What a change to some nodes can affect."""
+
+    ops: dict[str, int] = field(default_factory=dict)  # With the number of steps to each.
+    nodes: dict[Node, int] = field(default_factory=dict)
+    loose_ops: set[str] = field(default_factory=set)  # They take a whole package or registry, and so anything in it.
+
+
+def op_name(key: str) -> str:
+    """`_add_relu.Tensor` is tested as `add_relu_tensor`."""
+    return key.lstrip("_").replace(".", "_").lower()
+
+
+class Graph:
+    def __init__(self, files: Mapping[str, Outline], layout: Layout, catalogue: Mapping[str, Listed]) -> None:
+        self.files = files
+        self.layout = layout
+        self.catalogue = catalogue
+        self._suite = {path for path in files if layout.is_suite(path)}
+        self.packages = _packages(layout.settings.source, files)
+        roots = [posixpath.dirname(package.removesuffix("/__init__.py")) or "." for package in self.packages]
+        self.names = Names(files, list(dict.fromkeys([*roots, "."])))
+        self._users: dict[Node, set[Node]] = defaultdict(set)
+        self._loose_users: dict[Node, set[Node]] = defaultdict(set)
+        self._nodes_in: dict[str, set[str]] = defaultdict(set)
+        self._passing: dict[str, list[Node]] = defaultdict(list)  # By the string that they pass or look up.
+        self._dispatching: dict[str, list[Node]] = defaultdict(list)  # Tests, by what they have torch dispatch.
+        self._standing_for: dict[str, list[str]] = defaultdict(list)
+        for op, listed in catalogue.items():
+            for key in listed.stands_for:
+                self._standing_for[key].append(op)
+
+        self._test_ops = dict(self._find_tests())
+        self.ops = {op for ops in self._test_ops.values() for op in ops}
+        self.tested_ops = {
+            op for (path, _), ops in self._test_ops.items() if not layout.is_benchmark(path) for op in ops
+        }
+        self._by_name = {op_name(op): op for op in sorted(self.ops)}
+        self._registries = set(self._find_registries())
+        self._modules_as_values: list[tuple[Node, str]] = []
+        for path, whole in files.items():
+            for name, unit in whole.units.items():
+                self._link((path, name), unit)
+        self._link_modules_as_values()
+        self._link_borrowed_names()
+        self._link_registry_readers()
+
+    def reach(self, start: Iterable[Node], vendor: str) -> Reach:
+        found = Reach(nodes=dict.fromkeys(start, 0))
+        loose: list[Node] = []
+        pending = deque(found.nodes)
+        while pending:
+            node = pending.popleft()
+            steps = found.nodes[node]
+            for op in self._ops_at(node):
+                found.ops.setdefault(op, steps)
+            loose += self._loose_users.get(node, ())
+            for user in self._users_of(node):
+                if user not in found.nodes and self.layout.vendor_of(user[0]) in (None, vendor):
+                    unit = self.unit(user)
+                    found.nodes[user] = steps + bool(unit and unit.kind != IMPORT)
+                    pending.append(user)
+        if loose := [node for node in loose if node not in found.nodes]:
+            found.loose_ops = set(self._tests_using(loose))
+        return found
+
+    def unit(self, node: Node) -> Unit | None:
+        return self.files[node[0]].units.get(node[1]) if node[0] in self.files else None
+
+    def is_registry(self, node: Node) -> bool:
+        """For a table, or an entry of one."""
+        return (node[0], node[1].partition("[")[0]) in self._registries
+
+    def serves_every_test(self, node: Node) -> bool:
+        """Hooks, automatic fixtures and statements of a conftest.py, which no test names."""
+        unit = self.unit(node) if node[0].endswith("conftest.py") else None
+        return bool(
+            unit and (unit.kind == EFFECT or node[1].startswith(("pytest_", "collect_")) or AUTOUSE in unit.labels)
+        )
+
+    def passing(self, key: str) -> list[Node]:
+        return self._passing.get(key, [])
+
+    def ops_named(self, key: str) -> list[str]:
+        named = [self._by_name.get(op_name(name)) for name in (key, key.partition(".")[0])]
+        return [op for op in (*named, *self._standing_for.get(key, ())) if op and op in self.ops]
+
+    def _ops_at(self, node: Node) -> Iterable[str]:
+        if node in self._test_ops:
+            return self._test_ops[node]
+        unit = self.unit(node)
+        if not unit or node[0] in self._suite or (unit.kind == ENTRY and not self.is_registry(node)):
+            return ()
+        own_name = [node[1]] if unit.kind in (FUNCTION, KERNEL) else []
+        return [op for key in (*own_name, *unit.labels) for op in self.ops_named(key)]
+
+    def _users_of(self, node: Node) -> Iterator[Node]:
+        yield from self._users.get(node, ())
+        path, name = node
+        unit = self.unit(node)
+        if name == MODULE:
+            yield from ((path, other) for other in self._nodes_in[path])
+        elif unit and unit.kind == EFFECT and not self._ops_at(node):  # `register("add", add)` is only an entry.
+            yield path, MODULE
+        elif unit and unit.kind == ENTRY and self.is_registry(node):
+            key = unit.labels[0]
+            yield from self.passing(key)
+            yield from self._dispatching.get(key.partition(".")[0], ())
+        elif unit and unit.kind == ENTRY:
+            yield path, name.partition("[")[0]
+
+    def _tests_using(self, start: list[Node]) -> Iterator[str]:
+        seen = set(start)
+        while start:
+            node = start.pop()
+            yield from self._test_ops.get(node, ())
+            start += (new := [user for user in self._users_of(node) if user not in seen])
+            seen.update(new)
+
+    def _find_tests(self) -> Iterator[tuple[Node, list[str]]]:
+        settings = self.layout.settings
+        source = [path for path in self.files if path not in self._suite]
+        library_names = {
+            name.lstrip("_") for path in source for name in (*self.files[path].units, posixpath.basename(path)[:-3])
+        }
+        for path in filter(TEST_FILE.search, self._suite):
+            units = self.files[path].units
+            for name, unit in units.items():
+                if (unit.kind == CLASS and (name.startswith("Test") or unit.markers)) or (
+                    unit.kind == FUNCTION and name.startswith("test")
+                ):
+                    shared = [
+                        units[each] for each in ("pytestmark", *(chain[0] for chain in unit.chains)) if each in units
+                    ]
+                    markers = (
+                        [marker for each in (unit, *shared) for marker in each.markers]
+                        if settings.ops == "marker"
+                        else []
+                    )
+                    ops = ops_of_markers(
+                        markers, settings.ignore_markers, library_names if unit.kind == FUNCTION else ()
+                    )
+                    yield (path, name), ops or [op_of_file(path)]
+
+    def _find_registries(self) -> Iterator[Node]:
+        """Tables of which at least half the keys name ops."""
+        for path in self.files.keys() - self._suite:
+            tables = defaultdict(list)
+            for name, unit in self.files[path].units.items():
+                if unit.kind == ENTRY:
+                    tables[name.partition("[")[0]].append(bool(self.ops_named(unit.labels[0])))
+            yield from ((path, table) for table, hits in tables.items() if sum(hits) >= max(2, len(hits) / 2))
+
+    def _link(self, node: Node, unit: Unit) -> None:
+        path, name = node
+        is_suite = path in self._suite
+        self._nodes_in[path].add(name)
+        for chain in unit.chains:
+            if chain[0].startswith("(") and not is_suite:
+                continue
+            for used in self.names.walk(path, chain):
+                if used[1] != WHOLE:
+                    self._use(used, node)
+                elif unit.kind != IMPORT:
+                    self._modules_as_values.append((node, used[0]))
+        if unit.kind != ENTRY or not self.is_registry(node):
+            for text in unit.strings:
+                self._passing[text].append(node)
+        for context, called in unit.scoped_calls if is_suite else ():
+            # Under a context of the library's, like `with use_gems():`, a call to torch may come back to the library.
+            if any(used[0] not in self._suite for used in self.names.walk(path, context)):
+                self._dispatching[called].append(node)
+        if name in ("pytestmark", "setup_module", "setup_function", "pytest_generate_tests") or AUTOUSE in unit.labels:
+            self._use(node, (path, MODULE))
+        if path.endswith("__init__.py") and self.layout.vendor_of(
+            path
+        ):  # What a vendor exports replaces the library's.
+            for package in self.packages:
+                self._use(node, (package, name))
+
+    def _use(self, used: Node, user: Node) -> None:
+        self._users[used].add(user)
+        self._nodes_in[used[0]].add(used[1])
+
+    def _link_modules_as_values(self) -> None:
+        """`getattr(module, name)`: the names that the file spells out, or else all."""
+        for user, module in self._modules_as_values:
+            spelled = [word for word in self.files[user[0]].words if self.names.has(module, word)]
+            for name in spelled:
+                self._use((module, name), user)
+            for path, name in self._everything_in(module, set()) if not spelled else ():
+                if module not in self._suite and (user[0] in self._suite or module.endswith("__init__.py")):
+                    self._loose_users[path, name].add(user)
+                else:
+                    self._use((path, name), user)
+
+    def _everything_in(self, module: str, seen: set[str]) -> Iterator[Node]:
+        if module in self.files and module not in seen:
+            seen.add(module)
+            yield from ((module, name) for name in self.files[module].units)
+            for star in self.files[module].stars:
+                yield from self._everything_in(self.names.module(posixpath.dirname(module), star) or "", seen)
+
+    def _link_borrowed_names(self) -> None:
+        """Names that a file does not define: those from `import *`, and entries of tables that it only imports."""
+        pending = list(self._users)
+        while pending:
+            node = pending.pop()
+            path, (name, bracket, key) = node[0], node[1].partition("[")
+            whole = self.unit((path, name))
+            if self.unit(node) or path not in self.files:
+                continue
+            sources = [(source, node[1])] if not whole and (source := self.names.star_source(path, name)) else []
+            if whole and whole.kind == IMPORT:
+                sources = [(used[0], used[1] + bracket + key) for used in self.names.walk(path, imported(whole))]
+            elif whole and whole.kind != TABLE:
+                sources = [(path, name)]
+            for used in sources:
+                pending += [] if used in self._users else [used]
+                self._use(used, node)
+
+    def _link_registry_readers(self) -> None:
+        for path, table in self._registries:
+            readers = self._tests_naming((path, table))
+            for name in self.files[path].units if readers else ():
+                if name.startswith(f"{table}["):
+                    self._loose_users[path, name] |= readers
+
+    def _tests_naming(self, node: Node) -> set[Node]:
+        """The tests that use a name itself, through any imports."""
+        found, pending, seen = set(), [node], {node}
+        while pending:
+            for user in self._users.get(pending.pop(), set()) - seen:
+                seen.add(user)
+                unit = self.unit(user)
+                if unit is None or unit.kind == IMPORT:
+                    pending.append(user)
+                elif user[0] in self._suite:
+                    found.add(user)
+        return found
+
+
+def _packages(source: Iterable[str], files: Mapping[str, Outline]) -> list[str]:
+    """The library's top-level packages and modules."""
+    found = []
+    for place in source:
+        if place == "." or (posixpath.basename(place) in CONTAINERS and f"{place}/__init__.py" not in files):
+            inside = (path for path in files if place == "." or path.startswith(f"{place}/"))
+            found += [path for path in inside if (posixpath.dirname(path.removesuffix("/__init__.py")) or ".") == place]
+            continue
+        while f"{posixpath.dirname(place)}/__init__.py" in files:
+            place = posixpath.dirname(place)
+        found.append(place if place.endswith(".py") else f"{place}/__init__.py")
+    return list(dict.fromkeys(found))

@@ -1,0 +1,194 @@
+"""Kernelfarm's own archive: a tar.gz of JSON files that any store restores whole.
+
+Rows get new numbers in the store that takes them, so they refer to one another by their run's uid and their position.
+"""
+
+import io
+import json
+import tarfile
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import groupby
+from typing import Any, BinaryIO
+
+from pydantic import ValidationError
+from sqlalchemy import Connection, Table, insert, select
+from sqlalchemy.exc import StatementError
+
+from results.exchange.importing import Imported
+from results.exchange.unpacking import Member, Refused
+from results.records import Results, from_data, to_data
+from results.report import OpSummary
+from results.runs import Job
+from results.store import tables
+from results.store.database import Database, chunks, insert_missing
+from results.store.packing import pack, unpack
+from results.store.runs import load_report
+
+FORMAT = "kernelfarm-export"
+VERSION = 1
+PLAIN_PARTS = (tables.op_summaries, tables.removals, tables.imported_files)  # Rows that refer to their run alone.
+SHARED = (tables.sources, tables.observations)
+SHARED_ROWS_A_FILE = 500
+
+
+def write_archive(database: Database, stream: BinaryIO, library: str | None) -> int:
+    """Returns the number of runs. Those still going are left out."""
+    runs = tables.runs
+    which = [runs.c.verdict.is_not(None), *([runs.c.library == library] if library else [])]
+    with database.read() as connection, tarfile.open(fileobj=stream, mode="w|gz") as archive:
+
+        def add(name: str, data: object) -> None:
+            content = json.dumps(data, default=datetime.isoformat, separators=(",", ":")).encode()
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+
+        numbers = list(connection.scalars(select(runs.c.id).where(*which).order_by(runs.c.id)))
+        add("manifest.json", {"format": FORMAT, "version": VERSION})
+        blobs: set[str] = set()
+        for number in numbers:
+            document = _dump_run(connection, number)
+            blobs.update(file["blob"] for file in document["runs"]["conclusion"]["coverage"])
+            add(f"runs/{number:08}.json", document)
+        for position, (table, rows) in enumerate(_shared_rows(connection, sorted(blobs), library)):
+            add(f"{table.name}/{position:08}.json", {table.name: rows})
+        add("end.json", {"end": len(numbers)})
+    return len(numbers)
+
+
+def _shared_rows(connection: Connection, blobs: list[str], library: str | None) -> Iterator[tuple[Table, list[Any]]]:
+    queries = [(tables.sources, [tables.sources.c.blob.in_(chunk)]) for chunk in chunks(blobs)]
+    queries.append((tables.observations, [tables.observations.c.library == library] if library else []))  # type: ignore[list-item]
+    for table, where in queries:
+        rows = enumerate(_rows(connection, table, *where))
+        for _, part in groupby(rows, lambda pair: pair[0] // SHARED_ROWS_A_FILE):
+            yield table, [row for _, row in part]
+
+
+def _rows(connection: Connection, table: Table, *where: Any) -> list[dict[str, Any]]:
+    return [dict(row._mapping) for row in connection.execute(select(table).where(*where).order_by(*table.primary_key))]
+
+
+def _dump_run(connection: Connection, number: int) -> dict[str, Any]:
+    def rows(table: Table) -> list[dict[str, Any]]:
+        return _rows(connection, table, table.c.run == number)
+
+    def place(table: Table, row_id: int | None) -> list[Any] | None:
+        if row_id is None:
+            return None
+        its_run = connection.scalar(select(table.c.run).where(table.c.id == row_id))
+        return [uid(its_run), _ids(connection, table, its_run).index(row_id)]
+
+    def uid(run_id: int | None) -> str | None:
+        return connection.scalar(select(tables.runs.c.uid).where(tables.runs.c.id == run_id))  # type: ignore[no-any-return]
+
+    (run,) = _rows(connection, tables.runs, tables.runs.c.id == number)
+    jobs = [job | {"reused_from": place(tables.jobs, job["reused_from"])} for job in rows(tables.jobs)]
+    for job in jobs:
+        job["attempts"] = _rows(connection, tables.attempts, tables.attempts.c.job == job["id"])
+        for attempt in job["attempts"]:
+            attempt["results"] = attempt["results"] and to_data(unpack(connection, attempt["results"]))
+    return {
+        "runs": run | {"previous": uid(run["previous"])},
+        "jobs": jobs,
+        "findings": rows(tables.findings),
+        "fixes": [place(tables.findings, fix["finding"]) for fix in rows(tables.fixes)],
+        **{table.name: rows(table) for table in PLAIN_PARTS},
+    }
+
+
+def _ids(connection: Connection, table: Table, run_id: int | None) -> list[int]:
+    return list(connection.scalars(select(table.c.id).where(table.c.run == run_id).order_by(table.c.id)))
+
+
+def is_manifest(member: Member) -> bool:
+    return isinstance(member.content, bytes) and member.content.startswith(b'{"format":"%s"' % FORMAT.encode())
+
+
+def restore(database: Database, members: Iterable[Member], library: str | None, outcome: Imported) -> None:
+    """All of the archive or nothing. With `library`, only that one's results."""
+    found, runs, is_whole = Imported(), 0, False
+    with database.write() as connection:
+        for member in members:
+            if isinstance(member.content, Refused):
+                raise member.content
+            try:
+                document = json.loads(member.content)
+                if "version" in document and document["version"] != VERSION:
+                    raise Refused(f"a newer Kernelfarm wrote it, in version {document['version']} of the format")
+                if "runs" in document:
+                    runs += 1
+                    if library in (None, document["runs"]["library"]):
+                        _restore_run(connection, document, found)
+                for table in SHARED:
+                    rows = [
+                        row
+                        for row in document.get(table.name, ())
+                        if row.get("library", library) == library or not library
+                    ]
+                    insert_missing(connection, table, rows)
+                is_whole = document.get("end") == runs
+            except (
+                AttributeError,
+                LookupError,
+                RecursionError,
+                StatementError,
+                TypeError,
+                ValidationError,
+                ValueError,
+            ) as error:
+                raise Refused(f"{member.name} is damaged: {type(error).__name__}") from error
+        if not is_whole:
+            raise Refused("it is cut short: some of its runs are missing")
+        if library and runs and not found.ops and not found.new + found.known:
+            raise Refused(f"it holds no run of {library}")
+    outcome.ops += {(op.op, op.device): op for op in found.ops}.values()
+    outcome.new, outcome.known = outcome.new + found.new, outcome.known + found.known
+
+
+def _restore_run(connection: Connection, document: dict[str, Any], found: Imported) -> None:
+    def run_id(uid: str | None) -> int | None:
+        return connection.scalar(select(tables.runs.c.id).where(tables.runs.c.uid == uid))  # type: ignore[no-any-return]
+
+    def row_id(table: Table, place: list[Any] | None) -> int | None:
+        ids = _ids(connection, table, run_id(place[0])) if place else []
+        return ids[place[1]] if place and ids else None  # A reused job's run may not have finished.
+
+    def add(table: Table, row: dict[str, Any]) -> Any:
+        times = {
+            c.name: datetime.fromisoformat(row[c.name])
+            for c in table.c
+            if isinstance(c.type, tables.Moment) and row[c.name]
+        }
+        values = {column.name: row[column.name] for column in table.c if column.name != "id"} | times
+        return connection.execute(insert(table).values(values).returning(*table.primary_key)).one()[0]
+
+    found.ops += [from_data(OpSummary, row) for row in document["op_summaries"]]
+    digests = [row["digest"] for row in document["imported_files"]]
+    had = [
+        row
+        for chunk in chunks(digests)
+        for row in _rows(connection, tables.imported_files, tables.imported_files.c.digest.in_(chunk))
+    ]
+    if run_id(document["runs"]["uid"]) or (digests and len(had) == len(digests)):
+        found.known += 1
+        return
+    found.new += 1
+    run = {"run": add(tables.runs, document["runs"] | {"previous": run_id(document["runs"]["previous"])})}
+    for job in document["jobs"]:
+        reused_from = row_id(tables.jobs, job["reused_from"])
+        orphaned = {"conditions": None} if job["reused_from"] and not reused_from else {}
+        from_data(Job, job | {"reused_from": reused_from})
+        job_id = add(tables.jobs, job | run | {"reused_from": reused_from} | orphaned)
+        for attempt in job["attempts"]:
+            results = attempt["results"] and pack(connection, from_data(Results, attempt["results"]))
+            add(tables.attempts, attempt | {"job": job_id, "results": results})
+    for finding in document["findings"]:
+        add(tables.findings, finding | run)
+    insert_missing(
+        connection, tables.fixes, [run | {"finding": row_id(tables.findings, place)} for place in document["fixes"]]
+    )
+    for table in PLAIN_PARTS:
+        insert_missing(connection, table, [row | run for row in document[table.name]])
+    load_report(connection, run["run"])  # What cannot be read back must not be stored.

@@ -1,0 +1,224 @@
+"""FlagGems' JSON files, recognised by content: its suites' records, `run_tests.py`'s summary, and its site's tables."""
+
+import contextlib
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter
+
+from results.exchange.sheet import Accuracy, Sheet, Timing, dtype_name, is_time
+from results.exchange.unpacking import Foreign
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+STATUSES = {"notfound": "not found"}
+CATEGORY_MARKERS = ("inplace", "performance")
+ARM_MACHINES = ("aarch64", "arm")
+
+
+class _Case(BaseModel):
+    result: str | None
+    opname: list[Name] | None = None
+    reason: str | None = None
+
+
+class _Metric(BaseModel):
+    shape_detail: Any = None
+    latency_base: float | None = None
+    latency: float | None = None
+    speedup: float | None = None
+    error_msg: str | None = None
+
+
+class Table(BaseModel):
+    """One benchmark in one dtype."""
+
+    op_name: Name
+    dtype: Name
+    mode: str = "kernel"
+    result: list[_Metric]
+
+
+class _Benchmarked(BaseModel):
+    details: list[Table] = []
+    result: str | None = None
+    reason: str | None = None
+
+
+class _Totals(BaseModel):
+    status: Name
+    passed: Count
+    failed: Count
+    skipped: Count
+    total: Count | None = None
+    exit_code: int = 0
+    details: dict[str, Any] = {}
+    data_file: str | None = None
+
+
+class _Latencies(BaseModel):
+    base: float | None = None
+    gems: float | None = None
+    speedup: float | None = None
+
+
+class _ByShape(BaseModel):
+    details: dict[str, _Latencies] = {}
+
+
+class _Performance(BaseModel):
+    status: str = ""
+    exit_code: int = 0
+    data: dict[Name, _ByShape] = {}
+    data_file: str | None = None
+
+
+class _Summarised(BaseModel):
+    accuracy: _Totals
+    performance: _Performance = _Performance()
+
+
+class _Vendor(BaseModel):
+    vendor: Name | None = None
+
+
+class _Machine(BaseModel):
+    architecture: str = ""
+    torch: dict[str, Any] = {}
+    flag_gems: _Vendor = _Vendor()
+
+
+class _Summary(BaseModel):
+    timestamp: str = ""
+    env: _Machine = _Machine()
+    result: dict[Name, _Summarised]
+
+
+class _SiteOp(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    id: Name
+    accuracy: Name
+    acc_passed: Count
+    acc_failed: Count
+    acc_skipped: Count
+
+
+class _Site(BaseModel):
+    platform: Name | None = None
+    timestamp: str = ""
+    operators: list[_SiteOp]
+
+
+def read_json(data: Any) -> Sheet:
+    values = [value for value in data.values() if isinstance(value, dict)] if isinstance(data, dict) else None
+    if values is not None and "operators" in data and "platform" in data:
+        return _site(_Site.model_validate(data))
+    if values and "env" in data and "result" in data:
+        return _summary(_Summary.model_validate(data))
+    if values and {"accuracy", "performance"} <= values[0].keys():  # One card's share, before they are joined.
+        return _summary(_Summary.model_validate({"result": data}))
+    if values and {"opname", "result"} <= values[0].keys():
+        return _accuracy(TypeAdapter(dict[str, _Case]).validate_python(data))
+    if values and any("result" in value and ("test_case" in value or "details" in value) for value in values):
+        return _benchmarks(TypeAdapter(dict[Name, _Benchmarked]).validate_python(data))
+    raise Foreign("it holds no results" if data == {} else "it is JSON, but in no format of FlagGems'")
+
+
+def _accuracy(cases: dict[str, _Case]) -> Sheet:
+    sheet = Sheet()
+    for case, record in cases.items():
+        file = case.partition("::")[0].rpartition("/")[2]
+        named = [op for op in record.opname or () if op not in CATEGORY_MARKERS]
+        for op in named or [file.removeprefix("test_").removesuffix(".py") or "unnamed"]:
+            if record.result not in ("passed", "failed", "skipped"):
+                sheet.doubt("a case has no outcome, as after an error in its set-up, and counts as failed", op)
+            elif record.result == "passed" and record.reason:
+                sheet.doubt("a case is called passed, yet has a reason for failing", op)
+            outcome = record.result if record.result in ("passed", "skipped") else "failed"
+            sheet.cases[op, case] = outcome, record.reason or ""
+    return sheet
+
+
+def add_table(sheet: Sheet, op: str, table: Table) -> None:
+    if table.mode != "kernel":
+        sheet.doubt(f"times are of the mode {table.mode!r}, and not the device's alone", op)
+    for row in table.result:
+        if row.error_msg:
+            sheet.doubt("a benchmark case failed, and is left out", op)
+        else:
+            sheet.add_timing(op, table.dtype, str(row.shape_detail), row.latency_base, row.latency, row.speedup)
+
+
+def _benchmarks(ops: dict[str, _Benchmarked]) -> Sheet:
+    sheet = Sheet()
+    for op, record in ops.items():
+        for table in record.details:
+            add_table(sheet, op, table)
+        tests = max(Counter(table.dtype for table in record.details).values(), default=0)
+        if record.result != "passed":
+            sheet.doubt(f"the benchmark ended as {record.result or 'nothing'}", op)
+        elif tests > 1:
+            sheet.doubt("it says passed, but only of the last of several benchmarks; others may have failed", op)
+    return sheet
+
+
+def _summary(summary: _Summary) -> Sheet:
+    sheet = Sheet(device=summary.env.flag_gems.vendor, time=_time(summary.timestamp))
+    machine, cards = summary.env.architecture, summary.env.torch.get("device_count")
+    if sheet.device == "arm" and machine and not machine.lower().startswith(ARM_MACHINES):
+        sheet.notes.append(
+            f"it says vendor arm, but comes from an {machine} host{' with no device' * (cards == 0)}: this is not ARM data"
+        )
+        sheet.device = None
+    for op, record in summary.result.items():
+        totals, speed = record.accuracy, record.performance
+        accuracy = _add_totals(sheet, op, totals.status, totals.passed, totals.failed, totals.skipped)
+        failed = totals.details.get("failed")
+        for message, cases in failed.items() if isinstance(failed, dict) else ():
+            accuracy.failures |= dict.fromkeys(map(str, cases if isinstance(cases, list) else [cases]), message)
+        if totals.total not in (None, totals.passed + totals.failed + totals.skipped):
+            sheet.doubt("the total is not the sum of passed, failed and skipped", op)
+        if accuracy.status == "passed" and totals.exit_code:
+            sheet.doubt("accuracy is called passed, yet pytest ended with an error", op)
+        if speed.status == "Passed" and speed.exit_code:
+            sheet.doubt("the benchmark is called passed, yet pytest reported failures", op)
+        for dtype, by_shape in speed.data.items():
+            for shape, row in by_shape.details.items():
+                sheet.add_timing(op, dtype, shape, row.base, row.gems, row.speedup)
+        sheet.parts += filter(None, [totals.data_file, speed.data_file])
+    return sheet
+
+
+def _site(site: _Site) -> Sheet:
+    sheet = Sheet(device=site.platform, time=_time(site.timestamp))
+    for op in site.operators:
+        if op.id in sheet.accuracy:
+            sheet.doubt("an op is listed twice; the first entry is used", op.id)
+            continue
+        _add_totals(sheet, op.id, op.accuracy, op.acc_passed, op.acc_failed, op.acc_skipped)
+        for key, value in (op.model_extra or {}).items():
+            if key.startswith(("fp", "bf", "cf", "int", "uint", "bool")) and value is not None:
+                if type(value) in (int, float) and is_time(value):
+                    sheet.timings.append(Timing(op=op.id, dtype=dtype_name(key), shape=None, speedup=value))
+                else:
+                    sheet.doubt("a speedup is no positive number, and is left out", op.id)
+    return sheet
+
+
+def _add_totals(sheet: Sheet, op: str, said: str, passed: int, failed: int, skipped: int) -> Accuracy:
+    status = STATUSES.get(said.lower(), said.lower())
+    if status == "passed" and (failed or not passed):
+        sheet.doubt("accuracy is called passed, yet cases failed or none passed; the counts are used", op)
+        status = "failed" if failed else "not found"
+    elif status == "failed" and not failed:
+        sheet.doubt("accuracy is called failed, yet no case failed: they were skipped or not found", op)
+    sheet.accuracy[op] = Accuracy(passed=passed, failed=failed, skipped=skipped, status=status)
+    return sheet.accuracy[op]
+
+
+def _time(text: str) -> datetime | None:
+    """The files name no zone. It only serves to order them, and for a date."""
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat(text).replace(tzinfo=UTC)
+    return None

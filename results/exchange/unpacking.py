@@ -1,0 +1,123 @@
+"""Opens files, folders and archives. An archive is only ever read into memory, within limits, and never extracted."""
+
+import gzip
+import io
+import os
+import tarfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+MAX_FILE_BYTES = 128 * 2**20
+DEFAULT_ARCHIVE_GIGABYTES = 1.0
+MAX_MEMBERS = 100_000
+GZIP = b"\x1f\x8b"
+DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError)
+
+
+class Refused(Exception):
+    """Nothing of the file is stored. The message says why."""
+
+
+class Foreign(Refused):
+    """It is no result file at all."""
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str  # With the folder or archive that holds it.
+    content: bytes | Refused
+
+
+def members(path: Path) -> Iterator[Member]:
+    """Raises `Refused` if the archive itself is damaged or too large: then none of its members counts."""
+    if path.is_dir():
+        for folder, children, names in os.walk(path):
+            children[:] = sorted(name for name in children if not _is_litter(name))
+            yield from (_file(Path(folder, name)) for name in sorted(names) if not _is_litter(name))
+        return
+    try:
+        with path.open("rb") as raw:
+            stream: BinaryIO = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == GZIP else raw  # type: ignore[assignment]
+            start = stream.read(tarfile.BLOCKSIZE)
+            if start[257:262] == b"ustar":
+                yield from _archive(str(path), _Limited(start, stream))
+            else:
+                yield Member(str(path), _within_limit(start + stream.read(MAX_FILE_BYTES)))
+    except DAMAGE as error:
+        raise Refused(f"it is cut short or damaged ({error})") from error
+    except OSError as error:
+        raise Refused(f"cannot read it: {error.strerror}") from error
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db")
+
+
+def _file(path: Path) -> Member:
+    if not path.is_file():  # Opening a pipe would wait forever.
+        return Member(str(path), Foreign("it is no regular file"))
+    try:
+        with path.open("rb") as stream:
+            return Member(str(path), _inflated(stream.read(MAX_FILE_BYTES + 1)))
+    except OSError as error:
+        return Member(str(path), Refused(f"cannot read it: {error.strerror}"))
+
+
+def _inflated(content: bytes) -> bytes | Refused:
+    try:
+        return _within_limit(
+            gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_FILE_BYTES + 1) if content[:2] == GZIP else content
+        )
+    except DAMAGE as error:
+        return Refused(f"it is cut short or damaged ({error})")
+
+
+def _within_limit(content: bytes) -> bytes | Refused:
+    return content if len(content) <= MAX_FILE_BYTES else _too_large()
+
+
+def _too_large() -> Refused:
+    return Refused(f"it holds more than the limit of {MAX_FILE_BYTES // 2**20} MiB for one file")
+
+
+def _archive(name: str, stream: "_Limited") -> Iterator[Member]:
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=2**20) as archive:  # type: ignore[call-overload]
+        for number, entry in enumerate(archive):
+            if number >= MAX_MEMBERS:
+                raise Refused(f"it holds more than the limit of {MAX_MEMBERS:,} files")
+            if entry.size > MAX_FILE_BYTES:
+                raise Refused(f"{entry.name}: {_too_large()}")
+            parts = [part for part in entry.name.split("/") if part not in ("", ".")]
+            if entry.isfile() and not any(_is_litter(part) for part in parts if part != ".."):
+                content = _inflated(archive.extractfile(entry).read())
+                stream.spend(max(0, len(content) - entry.size) if isinstance(content, bytes) else MAX_FILE_BYTES)
+                yield Member("/".join([name, *parts]), content)
+    while stream.read(2**20):  # gzip's checksum comes last.
+        pass
+
+
+class _Limited:
+    def __init__(self, start: bytes, rest: BinaryIO) -> None:
+        self._start = start
+        self._rest = rest
+        text = os.environ.get("KERNELFARM_IMPORT_GB") or DEFAULT_ARCHIVE_GIGABYTES
+        try:
+            self._gigabytes = float(text)
+        except ValueError as error:
+            raise Refused(f"KERNELFARM_IMPORT_GB must be a number, not {text!r}") from error
+        self._spent = 0
+
+    def read(self, size: int) -> bytes:
+        data, self._start = self._start or self._rest.read(size), b""
+        self.spend(len(data))
+        return data
+
+    def spend(self, size: int) -> None:
+        self._spent += size
+        if self._spent > self._gigabytes * 1e9:
+            raise Refused(
+                f"it unpacks to more than the limit of {self._gigabytes:g} GB, which KERNELFARM_IMPORT_GB raises"
+            )

@@ -1,0 +1,26 @@
+"""Which ops a run gives each device, and why."""
+
+from dataclasses import dataclass, field
+
+BY_HAND = "named by --ops"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """For one device."""
+
+    reasons: dict[str, str] = field(default_factory=dict)  # By op, the most directly affected first.
+    everything: bool = False  # All ops run, those that only pytest can name included.
+    required: tuple[
+        str, ...
+    ] = ()  # Ops that must have tests: those named by hand, and changed ones with none in sight.
+    left: dict[str, str] = field(default_factory=dict)  # Affected, but beyond the budget.
+
+    @property
+    def ops(self) -> tuple[str, ...] | None:
+        """None for all."""
+        return None if self.everything else tuple(self.reasons)
+
+
+def named_plan(ops: tuple[str, ...]) -> Plan:
+    return Plan(reasons=dict.fromkeys(ops, BY_HAND), required=ops)

@@ -1,0 +1,68 @@
+"""What earlier runs saw of each op: the functions that it executed, and how long it took. Planning builds on both."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import delete, insert, select
+
+from results.store.database import Database, chunks
+from results.store.tables import observations
+
+Function = tuple[str, str]  # A file, and a top-level name in it.
+
+
+@dataclass(kw_only=True)
+class Observation:
+    functions: set[Function] = field(default_factory=set)
+    seconds: dict[str, float] = field(default_factory=dict)  # By kind of job.
+
+
+Observed = dict[tuple[str, str], Observation]  # By op and device.
+
+
+class Observations:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def of(self, library: str) -> Observed:
+        with self._database.read() as connection:
+            rows = connection.execute(select(observations).where(observations.c.library == library))
+            return {(row.op, row.device): _observation(row.seen) for row in rows}
+
+    def add(self, library: str, new: Observed, *, is_sweep: bool) -> None:
+        """Only a sweep forgets: another run may be of a branch, where an op no longer calls what it calls on main."""
+        by_device = defaultdict(list)
+        for op, device in new:
+            by_device[device].append(op)
+        with self._database.write() as connection:
+            for device, ops in by_device.items():
+                for chunk in chunks(ops):
+                    own = (
+                        (observations.c.library == library)
+                        & (observations.c.device == device)
+                        & observations.c.op.in_(chunk)
+                    )
+                    old = {
+                        row.op: _observation(row.seen)
+                        for row in connection.execute(delete(observations).where(own).returning(observations))
+                    }
+                    rows = [
+                        {
+                            "library": library,
+                            "device": device,
+                            "op": op,
+                            "seen": _merged(old.get(op, Observation()), new[op, device], is_sweep),
+                        }
+                        for op in chunk
+                    ]
+                    connection.execute(insert(observations), rows)
+
+
+def _observation(seen: dict[str, Any]) -> Observation:
+    return Observation(functions={(file, name) for file, name in seen["functions"]}, seconds=dict(seen["seconds"]))
+
+
+def _merged(old: Observation, new: Observation, is_sweep: bool) -> dict[str, object]:
+    functions = new.functions if is_sweep and new.functions else old.functions | new.functions
+    return {"functions": sorted(functions), "seconds": old.seconds | new.seconds}
