@@ -3,6 +3,7 @@
 From the checkout: python -m benchmarks.selection REPOSITORY CONFIG [REV [COMMITS]]
 """
 
+import ast
 import re
 import sys
 import tempfile
@@ -31,21 +32,27 @@ def without_test_changes(repository: Repository, base: str, head: str, layout: L
 
 
 def ops_changed_with_their_tests(repository: Repository, base: str, head: str, layout: Layout) -> set[str]:
-    """By git's diff and names alone, so that selection is not its own judge.
+    """By names alone, so that selection is not its own judge.
 
-    An op counts if a changed test file carries its marker, and a changed line of our vendors' source lies in a file
-    or function of its name.
+    An op counts if a changed test carries its marker, and a function of its name, or one in a file of its name,
+    changed in the source of our vendors.
     """
     before, after = repository.files(base), repository.files(head)
-    changed = [path for path in after if path.endswith(".py") and before.get(path) != after[path]]
     names, markers = set(), set()
-    for path in changed:
-        if layout.is_suite(path) and not layout.is_benchmark(path):
-            markers |= set(re.findall(r"mark\.(\w+)", (repository.read(head, path) or b"").decode())) - NOT_OPS
-        elif layout.is_source(path) and layout.vendor_of(path) in (None, *VENDORS):
-            diff = repository.text("diff", "-U0", base, head, "--", path)
-            names |= {Path(path).stem, *re.findall(r"^(?:[+-]|@@.*@@ )def (\w+)", diff, re.MULTILINE)}
-    return markers & {name.lstrip("_") for name in names}
+    for path in (path for path in after if path.endswith(".py") and before.get(path) != after[path]):
+        old, new = (functions(repository.read(tree, path)) for tree in (base, head))
+        for name, text in new.items() - old.items():
+            if layout.is_suite(path):
+                markers |= set(re.findall(r"mark\.(\w+)", text)) - NOT_OPS
+            elif layout.is_source(path) and layout.vendor_of(path) in (None, *VENDORS):
+                names |= {name.lstrip("_"), Path(path).stem.lstrip("_")}
+    return markers & names
+
+
+def functions(content: bytes | None) -> dict[str, str]:
+    return {
+        node.name: ast.unparse(node) for node in ast.parse(content or b"").body if isinstance(node, ast.FunctionDef)
+    }
 
 
 def main(folder: str, config_file: str, revision: str = "HEAD", number: str = "300") -> None:
@@ -66,9 +73,8 @@ def main(folder: str, config_file: str, revision: str = "HEAD", number: str = "3
                 everything += 1
                 print(f"{sha[:9]} everything on {len(reasons)} vendors: {reasons[0]}")
             elif sizes[-1] > 50:
-                print(
-                    f"{sha[:9]} {sizes[-1]} ops: {max((list(each.ranked().values()) for each in impacts), key=len)[40]}"
-                )
+                widest = max((list(each.ranked().values()) for each in impacts), key=len)
+                print(f"{sha[:9]} {sizes[-1]} ops: {widest[len(widest) // 2]}")
             if expected := ops_changed_with_their_tests(repository, base, head, layout):
                 blind = selector.impacts(
                     without_test_changes(repository, base, head, layout, scratch), head, VENDORS, {}

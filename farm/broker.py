@@ -38,8 +38,8 @@ class Broker:
             options["polling_interval"] = 0.02
         app = Celery("kernelfarm", set_as_current=False, fixups=[])
         app.conf.update(
-            broker_read_url=self.url or "filesystem://",  # These two outrank a stray CELERY_BROKER_URL.
-            broker_write_url=self.url or "filesystem://",
+            broker_read_url=self.url or "filesystem://localhost",  # These two outrank a stray CELERY_BROKER_URL.
+            broker_write_url=self.url or "filesystem://localhost",
             broker_transport=None if self.url else "farm.file_transport:Transport",
             broker_transport_options=options,
             broker_connection_max_retries=None,

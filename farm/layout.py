@@ -13,7 +13,7 @@ DOCUMENT = re.compile(
 )
 # Outside the source and the suites, these cannot change what a job does either.
 HOUSEKEEPING = re.compile(
-    r"(^|/)(docs?|\.github|\.gitlab|\.vscode)/|\.(png|jpe?g|gif|svg|pdf|ipynb)$"
+    r"(^|/)(docs?|\.github|\.gitlab|\.vscode|\.devcontainer)/|\.(png|jpe?g|gif|svg|pdf|ipynb)$"
     r"|(^|/)\.(gitignore|editorconfig|mailmap|flake8|clang-format|pre-commit-config\.yaml|gitlab-ci\.yml|readthedocs\.ya?ml)$"
 )
 

@@ -94,13 +94,12 @@ class Rounds:
         files = SuiteFiles(self._root, present, ignore, settings)
         unneeded = files.unneeded(task.ops)
         self._report(Results(suite_ops=files.ops_of(unneeded)))
-        if files.is_everything(unneeded):
-            unneeded.remove(min(unneeded))  # Even with no case to run, the library has to import.
 
         request = self._common() | {
             "paths": present,
             "ignore": ignore,
             "in_context": in_context,
+            "import_only": files.is_everything(unneeded),
             "unneeded": sorted(unneeded),
         }
         plain = [op for op in self._lease.plain_ops if task.ops is None or op in task.ops]

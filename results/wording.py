@@ -64,7 +64,8 @@ def accuracy(op: OpSummary) -> str:
 def speedup(mean: float | None, worst: float | None) -> str:
     if mean is None:
         return NOT_MEASURED
-    return f"{mean:.2f}×" if worst is None else f"{mean:.2f}× (worst {worst:.2f}×)"
+    ratio = f"{mean:.2f}×" if mean >= 0.01 else "under 0.01×"
+    return ratio if worst is None else f"{ratio} (worst {speedup(worst, None)})"
 
 
 def op_speedup(op: OpSummary) -> str:

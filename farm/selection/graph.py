@@ -8,6 +8,7 @@ import posixpath
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
 from farm.layout import Layout
 from farm.presets import Listed
@@ -67,6 +68,7 @@ class Graph:
         self._link_modules_as_values()
         self._link_borrowed_names()
         self._link_registry_readers()
+        self._readers = cache(self._find_readers)
 
     def reach(self, start: Iterable[Node], vendor: str) -> Reach:
         found = Reach(nodes=dict.fromkeys(start, 0))
@@ -95,7 +97,9 @@ class Graph:
         return (node[0], node[1].partition("[")[0]) in self._registries
 
     def serves_every_test(self, node: Node) -> bool:
-        """Hooks, automatic fixtures and statements of a conftest.py, which no test names."""
+        """What a package does at import, and a conftest.py's hooks, automatic fixtures and statements."""
+        if node[1] == MODULE:
+            return node[0].endswith("__init__.py") and node[0] not in self._suite
         unit = self.unit(node) if node[0].endswith("conftest.py") else None
         return bool(
             unit and (unit.kind == EFFECT or node[1].startswith(("pytest_", "collect_")) or AUTOUSE in unit.labels)
@@ -127,10 +131,20 @@ class Graph:
             yield path, MODULE
         elif unit and unit.kind == ENTRY and self.is_registry(node):
             key = unit.labels[0]
-            yield from self.passing(key)
+            readers = self._readers((path, name.partition("[")[0]))
+            yield from (user for user in self.passing(key) if user in readers or not readers)
             yield from self._dispatching.get(key.partition(".")[0], ())
         elif unit and unit.kind == ENTRY:
             yield path, name.partition("[")[0]
+
+    def _find_readers(self, table: Node) -> set[Node]:
+        """All that uses a table, through any number of calls. None, if it is only ever read in ways we cannot see."""
+        found: set[Node] = set()
+        pending = [table]
+        while pending:
+            pending += (new := self._users.get(pending.pop(), set()) - found)
+            found |= new
+        return found
 
     def _tests_using(self, start: list[Node]) -> Iterator[str]:
         seen = set(start)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from farm.selection.graph import MODULE, Graph, Reach, op_name
 from farm.selection.names import Node, imported
-from farm.selection.outline import CLASS, EFFECT, ENTRY, FUNCTION, IMPORT, TABLE, Outline
+from farm.selection.outline import CLASS, EFFECT, ENTRY, FUNCTION, IMPORT, TABLE, Chain, Outline
 
 FAR = 10**6
 
@@ -78,12 +78,7 @@ class Placer:
         unit, what = graph.unit(node), f"{_describe(name)} changed in {path}"
         if unit and unit.kind == TABLE and graph.is_registry(node):
             return True  # Its changed entries speak for it.
-        if (
-            unit
-            and unit.kind == EFFECT
-            and not graph.layout.is_suite(path)
-            and self._is_foreign(path, unit.chains[0][0])
-        ):
+        if unit and unit.kind == EFFECT and not graph.layout.is_suite(path) and self._is_foreign(path, unit.chains[0]):
             self._give_up(f"{path} changed what it does to {unit.chains[0][0]} at import")
             return True
         reach = graph.reach([node], self._vendor)
@@ -179,9 +174,9 @@ class Placer:
         is_beside_ops = not graph.ops.isdisjoint(graph.files[path].units) and not graph.ops_named(stem)
         return name if not name.startswith("_") and (is_offered or is_among_ops or is_beside_ops) else None
 
-    def _is_foreign(self, path: str, name: str) -> bool:
-        """Whether a name is another package, like `torch` or `os`, whose state every op shares."""
-        unit = self._graph.unit((path, name))
+    def _is_foreign(self, path: str, subject: Chain) -> bool:
+        """Whether a statement acts on another package, like `torch` or `os`, whose state every op shares."""
+        unit = None if subject[:2] == ("torch", "library") else self._graph.unit((path, subject[0]))
         return bool(unit and unit.kind == IMPORT and not any(self._graph.names.walk(path, imported(unit))))
 
     def _give_up(self, what: str) -> None:

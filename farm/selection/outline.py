@@ -166,7 +166,10 @@ class _References:
             self.strings.update([chain[-1][1:-1]] if chain[-1].startswith("[") else ())
             self.markers.update(chain[chain.index("mark") + 1 :][:1] if "mark" in chain[:2] else ())
             return
-        if isinstance(node, ast.Import | ast.ImportFrom):
+        if isinstance(node, ast.Call) and (chain := _spelled_attribute(node)):
+            self.chains.append(chain)
+            node = ast.Tuple(node.args[2:])
+        elif isinstance(node, ast.Import | ast.ImportFrom):
             self._imported.update(_bindings(node))
         elif isinstance(node, ast.arg):  # It may name a fixture.
             self.chains.append(("(" + node.arg,))
@@ -212,6 +215,14 @@ def _chain(node: ast.AST) -> Chain:
         return (*before, node.attr) if (before := _chain(node.value)) else ()
     if isinstance(node, ast.Subscript) and (key := _text(node.slice)):
         return (*before, f"[{key}]") if (before := _chain(node.value)) else ()
+    return ()
+
+
+def _spelled_attribute(call: ast.Call) -> Chain:
+    """`getattr(module, "name")` uses that name, and not the whole module."""
+    if _chain(call.func) in (("getattr",), ("hasattr",), ("setattr",)) and len(call.args) > 1:
+        owner, name = _chain(call.args[0]), _text(call.args[1])
+        return (*owner, name) if owner and name else ()
     return ()
 
 

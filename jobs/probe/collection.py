@@ -1,6 +1,7 @@
 """The plugin that names each collected test as a case, and keeps those that the job asks for."""
 
 import os
+import traceback
 from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
@@ -84,6 +85,11 @@ class Collection:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Generator[None, Any, None]:
         yield  # The library may add markers and deselect tests here.
+        if self._request["import_only"]:  # With no case to run, as after an op's removal, it still has to import.
+            try:
+                self._library.import_packages()
+            except Exception as error:
+                self.report_import_error(self._root, f"{type(error).__name__}: {error}", traceback.format_exc())
         names = self._library.names()
         seen: Counter[str] = Counter()
         for item in items:

@@ -1,5 +1,6 @@
 """Makes sure that the code under test comes from the checkout, and not from an installed copy."""
 
+import importlib
 import os
 import sys
 from collections.abc import Iterator
@@ -31,6 +32,11 @@ class Library:
         roots = list(dict.fromkeys(map(str, self._import_roots)))
         sys.path[:0] = roots
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*roots, os.environ.get("PYTHONPATH")]))
+
+    def import_packages(self) -> None:
+        for name in sorted(self._packages):
+            if any(_is_package(root / name) for root in self._import_roots):
+                importlib.import_module(name)
 
     def modules(self) -> Iterator[tuple[str, ModuleType]]:
         for name, module in list(sys.modules.items()):

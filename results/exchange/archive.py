@@ -84,7 +84,9 @@ def _dump_run(connection: Connection, number: int) -> dict[str, Any]:
         return connection.scalar(select(tables.runs.c.uid).where(tables.runs.c.id == run_id))  # type: ignore[no-any-return]
 
     (run,) = _rows(connection, tables.runs, tables.runs.c.id == number)
-    jobs = [job | {"reused_from": place(tables.jobs, job["reused_from"])} for job in rows(tables.jobs)]
+    jobs: list[dict[str, Any]] = [
+        job | {"reused_from": place(tables.jobs, job["reused_from"])} for job in rows(tables.jobs)
+    ]
     for job in jobs:
         job["attempts"] = _rows(connection, tables.attempts, tables.attempts.c.job == job["id"])
         for attempt in job["attempts"]:

@@ -167,16 +167,15 @@ def _summary(summary: _Summary) -> Sheet:
     sheet = Sheet(device=summary.env.flag_gems.vendor, time=_time(summary.timestamp))
     machine, cards = summary.env.architecture, summary.env.torch.get("device_count")
     if sheet.device == "arm" and machine and not machine.lower().startswith(ARM_MACHINES):
-        sheet.notes.append(
-            f"it says vendor arm, but comes from an {machine} host{' with no device' * (cards == 0)}: this is not ARM data"
-        )
+        host = f"an {machine} host with no device" if cards == 0 else f"an {machine} host"
+        sheet.notes.append(f"it says vendor arm, but comes from {host}: this is not ARM data")
         sheet.device = None
     for op, record in summary.result.items():
         totals, speed = record.accuracy, record.performance
         accuracy = _add_totals(sheet, op, totals.status, totals.passed, totals.failed, totals.skipped)
         failed = totals.details.get("failed")
         for message, cases in failed.items() if isinstance(failed, dict) else ():
-            accuracy.failures |= dict.fromkeys(map(str, cases if isinstance(cases, list) else [cases]), message)
+            accuracy.failures |= {str(case): str(message) for case in (cases if isinstance(cases, list) else [cases])}
         if totals.total not in (None, totals.passed + totals.failed + totals.skipped):
             sheet.doubt("the total is not the sum of passed, failed and skipped", op)
         if accuracy.status == "passed" and totals.exit_code:

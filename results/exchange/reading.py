@@ -1,4 +1,4 @@
-"""Recognises a result file by its content. The text formats are here: FlagGems' `--record log`, and its printed tables."""
+"""Recognises a result file by its content. FlagGems' text formats are here: `--record log`, and printed tables."""
 
 import json
 import re

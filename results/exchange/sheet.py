@@ -9,6 +9,7 @@ from datetime import datetime
 from results.wording import count, some
 
 DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64", "cf64": "complex64"}
+SPELLINGS = str.maketrans("()", "[]", " '")
 SPEEDUP_TOLERANCE = 0.02  # Printed tables round their figures.
 
 
@@ -34,7 +35,7 @@ class Timing:
     @property
     def key(self) -> tuple[object, ...]:
         """Alike in all formats."""
-        return self.op, self.dtype, re.sub(r"[^\w.,-]", "", self.shape or ""), self.repeat
+        return self.op, self.dtype, (self.shape or "").translate(SPELLINGS), self.repeat
 
 
 @dataclass(kw_only=True)

@@ -77,7 +77,7 @@ class Outcomes:
             for op in self._ops(history.case):
                 tallies[op].update(_words(history, self._ancestors.get(case)))
         for base in self._base.values():  # An op that lost all its cases is still shown.
-            for op in base.case.ops:
+            for op in () if base.case.is_import else base.case.ops:
                 tallies[op].update(())
         return tallies
 
