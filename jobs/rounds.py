@@ -1,5 +1,6 @@
 """Spreads a job over processes: for each round, each set of pytest options, and each lane of the card."""
 
+import contextlib
 import shutil
 import threading
 from collections.abc import Callable, Iterator
@@ -40,25 +41,39 @@ class Rounds:
             if is_cold:
                 shutil.rmtree(caches.folder, ignore_errors=True)
             for request in self._requests(in_context=task.in_context and not is_cold):
-                # Benchmarks need the card to themselves, and a retry must not fail for its neighbours' sake.
-                lanes = 1 if self._is_benchmark or task.cases else self._processes
-                if out_of_memory := self._run_lanes(request, lanes, caches, is_cold):
-                    self._run_lanes(request | {"cases": out_of_memory}, 1, caches, is_cold)
+                self._run_request(request, caches, is_cold)
 
-    def _run_lanes(self, request: Request, lanes: int, caches: Caches, is_cold: bool) -> list[str]:
+    def _run_request(self, request: Request, caches: Caches, is_cold: bool) -> None:
+        def report(results: Results) -> None:
+            self._report(replace(results, tries=[replace(each, cold=is_cold) for each in results.tries]))
+
+        if self._is_benchmark and self._processes > 1:
+            helped = self._pool.folder(0) / "helped"
+            helped.unlink(missing_ok=True)
+            request = request | {"helped": str(helped)}
+        # Benchmarks need the card to themselves, and a retry must not fail for its neighbours' sake.
+        lanes = 1 if self._is_benchmark or self._lease.task.cases else self._processes
+        if out_of_memory := self._run_lanes(request, range(lanes), caches, report):
+            self._run_lanes(request | {"cases": out_of_memory}, range(1), caches, report)
+
+    def _run_lanes(self, request: Request, lanes: range, caches: Caches, report: Report) -> list[str]:
         """Returns the cases that ran out of memory while others shared the card."""
         failed = threading.Event()
 
-        def report(results: Results) -> None:
+        def pass_on(results: Results) -> None:
             if failed.is_set():
                 raise _AnotherLaneFailed
-            self._report(replace(results, tries=[replace(each, cold=is_cold) for each in results.tries]))
+            report(results)
 
         def run_lane(lane: int) -> list[str]:
-            log = str(self._pool.folder(lane) / "job.log")
-            Path(log).touch()
-            own = request | {"lane": lane, "lanes": lanes, "log": log, "variables": self._variables(caches, lane)}
-            supervisor = Supervisor(partial(self._pool.python, lane), own, self._lease.settings.timeout, report)
+            log = self._pool.folder(lane) / ("helper.log" if request["helping"] else "job.log")
+            log.open("w" if request["helping"] else "a").close()
+            own: Request = {"lane": lanes.index(lane), "lanes": len(lanes), "log": str(log)}
+            own["variables"] = self._variables(caches, lane, is_helper=request["helping"])
+            python, timeout = partial(self._pool.python, lane), self._lease.settings.timeout
+            supervisor = Supervisor(
+                python, request | own, timeout, pass_on, partial(self._help_compile, request, caches)
+            )
             try:
                 supervisor.run()
             except _AnotherLaneFailed:
@@ -68,12 +83,20 @@ class Rounds:
                 raise
             return supervisor.put_off
 
-        with ThreadPoolExecutor(lanes) as threads:
-            return [case for cases in threads.map(run_lane, range(lanes)) for case in cases]
+        with ThreadPoolExecutor(len(lanes)) as threads:
+            return [case for cases in threads.map(run_lane, lanes) for case in cases]
 
-    def _variables(self, caches: Caches, lane: int) -> dict[str, str]:
+    def _help_compile(self, request: Request, caches: Caches) -> None:
+        """See `probe/compiling.py`. Nothing that helpers find counts: they share the card, and only fill the cache."""
+        helping = request | {"helping": True, "helped": None}
+        with contextlib.suppress(JobFault):
+            self._run_lanes(helping, range(1, self._processes), caches, lambda _: self._report(Results()))
+        Path(request["helped"]).touch()
+
+    def _variables(self, caches: Caches, lane: int, *, is_helper: bool) -> dict[str, str]:
         # Configurations tuned on a shared card must not be the ones that benchmarks time.
-        private = str(caches.private("benchmarks" if self._is_benchmark else f"tests-{lane}"))
+        name = f"helper-{lane}" if is_helper else "benchmarks" if self._is_benchmark else f"tests-{lane}"
+        private = str(caches.private(name))
         own = {
             name: value.replace("{cache}", private).replace("{vendor}", self._seat.vendor)
             for name, value in self._lease.settings.env
@@ -115,6 +138,8 @@ class Rounds:
         share = max(1, cores() // (self._processes * self._seat.cards_here))
         return {
             "do": "pytest",
+            "helping": False,
+            "helped": None,
             "kind": task.kind,
             "checkout": str(self._checkout),
             "root": str(self._root),

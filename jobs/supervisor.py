@@ -45,11 +45,13 @@ class Supervisor:
         request: dict[str, Any],
         timeout: float,
         report: Callable[[Results], None],
+        send_helpers: Callable[[], None],
     ) -> None:
         self._python = python
         self._request = request
         self._timeout = timeout
         self._report = report  # Raises if the job is no longer wanted.
+        self._send_helpers = send_helpers
         self._log = Path(request["log"])
         self._done: set[str] = set()
         self._failed_imports: dict[str, Case] = {}
@@ -105,8 +107,8 @@ class Supervisor:
             elif event["event"] == "exit":
                 return Outcome.CRASHED, describe_exit(event["status"])
             else:
-                last_event = time.monotonic()
                 self._handle(process, event)
+                last_event = time.monotonic()
 
     def _handle(self, process: _Process, event: Event) -> None:
         match event["event"]:
@@ -128,6 +130,8 @@ class Supervisor:
                 self._report(Results(suite_ops=event["suite_ops"], expected=announced))
             case "measured" if process.case:
                 process.measurements.append(from_data(Measurement, event | {"case": process.case}))
+            case "compiling":
+                self._send_helpers()
             case "executed":
                 self._report(Results(executed=[from_data(Executed, event)]))
             case "end":

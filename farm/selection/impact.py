@@ -135,7 +135,7 @@ class Placer:
             for op in self._observed[node] & self._graph.ops - reach.ops.keys():
                 seen[op] = min(seen.get(op, (FAR, "")), (reach.nodes[node], node[1]))
         if hook := next((node for node in reach.nodes if self._graph.serves_every_test(node)), None):
-            self._give_up(what if reach.nodes[hook] == 0 else f"{what}, and {hook[0]} uses that")
+            self._give_up(what if hook[0] in what else f"{what}, and {hook[0]} uses that at import or in a hook")
             return True
         width = len(reach.ops) + len(seen)
         for op, steps in reach.ops.items():
@@ -180,7 +180,7 @@ class Placer:
         return bool(unit and unit.kind == IMPORT and not any(self._graph.names.walk(path, imported(unit))))
 
     def _give_up(self, what: str) -> None:
-        self._impact.everything = self._impact.everything or f"{what}, which could affect any op"
+        self._impact.everything = self._impact.everything or f"{what}: that could affect any op"
 
 
 def _changed_names(before: Outline, after: Outline) -> Iterator[str]:

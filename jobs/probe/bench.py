@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+import zlib
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from statistics import mean, median
@@ -12,6 +13,7 @@ import pytest
 import triton.testing
 
 from .calls import describe_call, describe_inputs
+from .compiling import CompileWatch, forget_tuning
 from .counting import WorkCounter
 from .events import Events
 from .identity import printable
@@ -25,7 +27,10 @@ class Bench:
     def __init__(self, request: dict[str, Any], events: Events) -> None:
         torch_device = request["torch_device"]
         self._events = events
-        self._records = request["kind"] == "performance"
+        self._share = (request["lane"], request["lanes"]) if request["helping"] else None
+        self._records = request["kind"] == "performance" and not self._share
+        self._watch = CompileWatch(request["helped"], events)
+        self._calls = 0
         self._reference_first = request["reference_first"]
         self._waiting: dict[str, Any] | None = None  # A reference whose op is yet to be timed.
         self._timer = Timer(torch_device) if torch_device else None
@@ -35,6 +40,8 @@ class Bench:
         for name in TIMERS:
             if hasattr(triton.testing, name):
                 setattr(triton.testing, name, self._replacing(getattr(triton.testing, name)))
+        if not (torch_device and self._records):
+            forget_tuning()
         if not torch_device:
             self._adapt_interpreter()
 
@@ -43,7 +50,6 @@ class Bench:
 
         # With nothing to time, all configurations tie and the first is taken.
         Autotuner._bench = lambda *_, **__: [PLACEHOLDER_MS] * 3
-        Autotuner.check_disk_cache = lambda _self, _key, _configs, benchmark: benchmark()
         if self._records:
             try:
                 self._counter = WorkCounter()
@@ -51,8 +57,9 @@ class Bench:
                 self._events.send("fault", message=f"cannot count work under Triton {triton.__version__}: {error}")
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self) -> None:
+    def pytest_runtest_setup(self, item: Any) -> None:
         self._names.clear()
+        self._calls = 2 * zlib.crc32(item.nodeid.encode())  # So that tests of one case each fall to different helpers.
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self) -> Generator[None, Any, None]:
@@ -93,11 +100,13 @@ class Bench:
         @functools.wraps(original)
         def do_bench(*args: Any, **kwargs: Any) -> Any:
             is_tuning = self._busy or any("/triton/runtime/" in file for file in _calling_files())
-            if self._timer and (is_tuning or not self._records):
+            if self._timer and not self._share and (is_tuning or not self._records):
                 return original(*args, **kwargs)
             options = signature.bind(*args, **kwargs).arguments
             times = None
-            if not is_tuning:
+            if is_tuning and self._timer:
+                options["fn"]()  # A helper compiles the candidate; which one wins does not matter.
+            elif not is_tuning:
                 measured = self._measure(_clearing_grads(options["fn"], options.get("grad_to_none")), None)
                 if self._reference_first:
                     self._pair(describe_inputs(options["fn"], sys._getframe(1)) | measured)
@@ -112,13 +121,18 @@ class Bench:
         self._events.send("measuring")
         self._busy = True
         try:
+            if self._is_this_processes_share():
+                self._watch.first_call(fn)  # It compiles and tunes, and is no part of the op's work.
             samples = self._timer.time(fn, reference) if self._timer and self._records else None
             work = self._counter.count(fn) if self._counter else None
-            if not (samples or work):
-                fn()
         finally:
             self._busy = False
         return {"samples": samples, "work": work}
+
+    def _is_this_processes_share(self) -> bool:
+        self._calls += 1
+        case = (self._calls - 1) // (2 if self._reference_first else 1)
+        return self._share is None or case % self._share[1] == self._share[0]
 
     def _pair(self, call: dict[str, Any]) -> None:
         """Of two successive calls on the same inputs, the first is the reference."""

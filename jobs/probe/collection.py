@@ -145,7 +145,10 @@ class Collection:
             elif self._request["in_context"] and not context.isdisjoint([case["file"], *case["ops"]]):
                 selected.append(item)
                 self.unrecorded.add(case["id"])
-        return selected[::-1]
+        selected.reverse()
+        # Helpers start at different tests, so that most find a shared kernel compiled.
+        start = len(selected) * self._request["lane"] // self._request["lanes"] if self._request["helping"] else 0
+        return selected[start:] + selected[:start]
 
     def _is_for_this_process(self, case: Case) -> bool:
         request = self._request
@@ -155,7 +158,7 @@ class Collection:
             return False
         # A case keeps its lane from commit to commit, and finds its tuning there. A file's plain tests stay together.
         key = case["id"] if case["params"] else case["file"]
-        return bool(int(digest(key), 16) % request["lanes"] == request["lane"])
+        return bool(request["helping"] or int(digest(key), 16) % request["lanes"] == request["lane"])
 
     def _relative(self, path: Path) -> str:
         return printable(os.path.relpath(path, self._root))

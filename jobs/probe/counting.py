@@ -27,7 +27,6 @@ class WorkCounter(TorchDispatchMode):
             setattr(InterpreterBuilder, name, self._counting_bytes(getattr(InterpreterBuilder, name), *positions))
 
     def count(self, fn: Callable[[], Any]) -> dict[str, Any]:
-        fn()  # What a library does on its first call only is no part of the op.
         self._launches = self._bytes = 0
         self._torch_ops = []
         with self:

@@ -12,10 +12,12 @@ from typing import Any
 
 import torch
 
-ROUNDS = 7
+ROUNDS = 5
 MAX_CALLS = 20
 ROUND_US = 5_000
-WARM_UP_SECONDS = 0.025  # An idle card runs at a fraction of its clock.
+WARM_UP_SECONDS = 0.01
+WAKE_UP_SECONDS = 0.05  # An idle card runs at a fraction of its clock.
+IDLE_SECONDS = 0.5
 FLUSH_BYTES = 256 * 2**20
 QUEUEING_US = 40  # The host's time for a flush and two events.
 HOLD_CYCLES_PER_US = 3_000  # Above any card's clock, so the hold outlasts the queueing.
@@ -28,6 +30,7 @@ class Timer:
         self._device = torch_device
         self._card = getattr(torch, torch_device)
         self._process = uuid.uuid4().hex
+        self._busy_until = 0.0
 
     def time(self, fn: Call, reference: Call | None) -> dict[str, Any]:
         flush = torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device=self._device)
@@ -43,10 +46,11 @@ class Timer:
 
     def _warm_up(self, fn: Call) -> tuple[int, float]:
         """How many calls make a round, and the host's time for one."""
-        fn()  # Compiles and tunes.
+        fn()
         self._card.synchronize()
         start, calls = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < WARM_UP_SECONDS or not calls:
+        seconds = WAKE_UP_SECONDS if start - self._busy_until > IDLE_SECONDS else WARM_UP_SECONDS
+        while (elapsed := time.perf_counter() - start) < seconds or not calls:
             fn()
             self._card.synchronize()
             calls += 1
@@ -60,6 +64,7 @@ class Timer:
             fn()
             times.append((time.perf_counter_ns() - start) / 1e3)
         self._card.synchronize()
+        self._busy_until = time.perf_counter()
         return round(median(times), 3)
 
     def _device_round(self, fn: Call, flush: Any, calls: int, host_us: float) -> float:

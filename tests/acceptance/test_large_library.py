@@ -169,3 +169,26 @@ def test_the_flaggems_preset_gives_each_op_its_options_and_pairs_its_benchmarks(
         ("add", "float16", "[[2, 16], [2, 16]]", 1),
         ("add", "float32", "[[2, 16], [2, 16]]", 1),
     ]
+
+
+def test_helpers_compile_for_a_benchmark_that_starts_cold_and_never_count(library, farm, tmp_path):
+    library.set('processes = 3\nbenchmarks = ["benchmarks"]\nenv = { OWN = "{cache}" }').test(
+        "benchmarks/test_compiles.py",
+        f"""
+        def kernel(n):
+            entry = os.path.join(os.environ["TRITON_CACHE_DIR"], f"{tmp_path.name}-{{n}}")
+            if not os.path.exists(entry):
+                time.sleep(2.1 if n == 0 else 0)
+                os.makedirs(entry)
+                {log_line(tmp_path / "log", "os.path.basename(os.environ['OWN'])")}
+
+        def test_compiles(farm_bench):
+            for n in range(7):
+                farm_bench(lambda: kernel(n))
+            assert os.environ["OWN"].endswith("benchmarks")
+        """,
+    ).commit()
+    library.commit()
+    report = library.judge(farm, jobs="performance")
+    assert (report.verdict, found(report), len(report.benchmarks)) == ("pass", [], 7)
+    assert sorted((tmp_path / "log").read_text().split()) == ["benchmarks", *["helper-1"] * 3, *["helper-2"] * 3]

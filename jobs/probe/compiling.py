@@ -1,0 +1,44 @@
+"""Benchmarks need the card to themselves, but compiling does not, and with a cold cache it is most of their time.
+
+So a benchmark process that finds itself compiling asks for help, and waits. Helpers then go through the same
+benchmarks side by side, each calling its share of the cases once, which fills Triton's cache.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .events import Events
+
+WORTH_HELP_SECONDS = 2  # Of compiling so far. Helpers take a few seconds to start.
+
+
+class CompileWatch:
+    def __init__(self, helped: str | None, events: Events) -> None:
+        self._helped = helped  # The file that the worker makes once the helpers are done; None if there are none.
+        self._events = events
+        self._seconds = 0.0
+
+    def first_call(self, fn: Callable[[], Any]) -> None:
+        cache = os.environ["TRITON_CACHE_DIR"]
+        before, start = _changed_at(cache), time.monotonic()
+        fn()
+        if _changed_at(cache) != before:
+            self._seconds += time.monotonic() - start
+        if self._helped and self._seconds > WORTH_HELP_SECONDS and not os.path.exists(self._helped):
+            self._events.send("compiling")
+            while not os.path.exists(self._helped):
+                time.sleep(0.02)
+
+
+def _changed_at(folder: str) -> int | None:
+    return Path(folder).stat().st_mtime_ns if os.path.isdir(folder) else None
+
+
+def forget_tuning() -> None:
+    """A configuration that won on a shared card, or with nothing timed, must not be kept for benchmarks."""
+    from triton.runtime.autotuner import Autotuner
+
+    Autotuner.check_disk_cache = lambda _self, _key, _configs, benchmark: benchmark()
