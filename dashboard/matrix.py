@@ -1,5 +1,6 @@
 """Ops by devices, the worst first."""
 
+import re
 from collections import Counter
 
 import streamlit as st
@@ -75,13 +76,13 @@ def _cell(overview: Overview, op: str, device: str, kinds: set[Kind]) -> Html:
     )
     speedup = NO_TIMES if summary.origin is Origin.INTERPRETED else wording.op_speedup(summary)
     figures = _figures(
-        accuracy=tag("span", sign + wording.accuracy(summary), style=f"ink {tone}"),
+        accuracy=tag("span", sign + re.sub(r"(\d) ", "\\1\xa0", wording.accuracy(summary)), style=f"ink {tone}"),
         speedup=speedup if summary.speedup else quiet(speedup),
         coverage=wording.percent(summary.executed, summary.statements),
     )
     marks = [badge(kind, "warn" if kind in WARNINGS else "bad") for kind in Kind if kind in kinds]
     source = overview.runs[cell.run]
     age = "" if source.id == overview.run.id else wording.age(carried(summary, source, overview.run))
-    age = quiet(f"imported, {source.head.time:%Y-%m-%d}" if source.imported else age)
+    age = tag("div", "imported" if source.imported else age, style="quiet", title=source.head.subject)
     tint = "bad" if summary.failed or kinds - set(WARNINGS) else "warn" if kinds else ""
     return tag("td", figures, *(part for mark in marks for part in (mark, " ")), age, style=tint)

@@ -39,7 +39,7 @@ def show(overviews: Overviews) -> None:
     head = entry.run.head
     commit = tag(
         "div",
-        badge("imported", "plain") if entry.run.imported else verdict_badge(entry.verdict),
+        badge("not judged", "plain") if entry.run.imported else verdict_badge(entry.verdict),
         " ",
         tag("span", head.short, style="code"),
         " ",
@@ -47,7 +47,7 @@ def show(overviews: Overviews) -> None:
     )
     title.html(tag("div", tag("div", "Kernelfarm", style="title"), commit))
     overview = overviews.at(entry.run.id)
-    for problem in overview.problems[:10]:
+    for problem in () if entry.run.imported else overview.problems[:10]:
         st.html(tag("div", f"! Could not be judged: {problem}", style="ink warn"))
     if overview.selection_misses:
         missed = count(overview.selection_misses, "failure")

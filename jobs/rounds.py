@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -69,7 +70,7 @@ class Rounds:
             log = self._pool.folder(lane) / ("helper.log" if request["helping"] else "job.log")
             log.open("w" if request["helping"] else "a").close()
             own: Request = {"lane": lanes.index(lane), "lanes": len(lanes), "log": str(log)}
-            own["variables"] = self._variables(caches, lane, is_helper=request["helping"])
+            own["variables"] = self._variables(caches, lane, is_helper=bool(request["helping"]))
             python, timeout = partial(self._pool.python, lane), self._lease.settings.timeout
             supervisor = Supervisor(
                 python, request | own, timeout, pass_on, partial(self._help_compile, request, caches)
@@ -88,8 +89,8 @@ class Rounds:
 
     def _help_compile(self, request: Request, caches: Caches) -> None:
         """See `probe/compiling.py`. Nothing that helpers find counts: they share the card, and only fill the cache."""
-        helping = request | {"helping": True, "helped": None}
-        with contextlib.suppress(JobFault):
+        with contextlib.suppress(JobFault), tempfile.TemporaryDirectory(dir=self._pool.folder(0)) as claims:
+            helping = request | {"helping": claims, "helped": None}
             self._run_lanes(helping, range(1, self._processes), caches, lambda _: self._report(Results()))
         Path(request["helped"]).touch()
 
@@ -138,7 +139,7 @@ class Rounds:
         share = max(1, cores() // (self._processes * self._seat.cards_here))
         return {
             "do": "pytest",
-            "helping": False,
+            "helping": None,
             "helped": None,
             "kind": task.kind,
             "checkout": str(self._checkout),

@@ -38,10 +38,10 @@ def duration(microseconds: float | None) -> str:
 
 def age(carried: Carried) -> str:
     hours = int(carried.seconds_ago // 3600)
-    time = count(hours // 24, "day") if hours >= 48 else count(hours, "hour") if hours else ""
+    time = count(hours // 24, "day") if hours >= 48 else f"{hours} h" if hours else ""
     if not carried.commits_ago:
         return f"from {carried.commit[:10]}"
-    return f"from {carried.commit[:10]}, {count(carried.commits_ago, 'commit')}{time and f' and {time}'} earlier"
+    return f"{count(carried.commits_ago, 'commit')}{time and f', {time}'} old ({carried.commit[:7]})"
 
 
 def accuracy(op: OpSummary) -> str:

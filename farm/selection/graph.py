@@ -12,13 +12,9 @@ from functools import cache
 
 from farm.layout import Layout
 from farm.presets import Listed
-from farm.selection.names import WHOLE, Names, Node, imported
-from farm.selection.outline import AUTOUSE, CLASS, EFFECT, ENTRY, FUNCTION, IMPORT, KERNEL, TABLE, Outline, Unit
-from jobs.probe.library import CONTAINERS
-from jobs.probe.ops import op_of_file, ops_of_markers
-from jobs.suite import TEST_FILE
-
-MODULE = "<module>"  # What running a file's top level does besides defining names.
+from farm.selection.names import MODULE, WHOLE, Names, Node, imported, packages
+from farm.selection.outline import AUTOUSE, EFFECT, ENTRY, FUNCTION, IMPORT, KERNEL, TABLE, Outline, Unit
+from farm.selection.tests import UNKNOWN_OP, find_tests
 
 
 @dataclass
@@ -41,7 +37,7 @@ class Graph:
         self.layout = layout
         self.catalogue = catalogue
         self._suite = {path for path in files if layout.is_suite(path)}
-        self.packages = _packages(layout.settings.source, files)
+        self.packages = packages(layout.settings.source, files)
         roots = [posixpath.dirname(package.removesuffix("/__init__.py")) or "." for package in self.packages]
         self.names = Names(files, list(dict.fromkeys([*roots, "."])))
         self._users: dict[Node, set[Node]] = defaultdict(set)
@@ -54,8 +50,8 @@ class Graph:
             for key in listed.stands_for:
                 self._standing_for[key].append(op)
 
-        self._test_ops = dict(self._find_tests())
-        self.ops = {op for ops in self._test_ops.values() for op in ops}
+        self._test_ops = dict(find_tests(files, self._suite, self.names, layout.settings))
+        self.ops = {op for ops in self._test_ops.values() for op in ops} - {UNKNOWN_OP}
         self.tested_ops = {
             op for (path, _), ops in self._test_ops.items() if not layout.is_benchmark(path) for op in ops
         }
@@ -154,31 +150,6 @@ class Graph:
             start += (new := [user for user in self._users_of(node) if user not in seen])
             seen.update(new)
 
-    def _find_tests(self) -> Iterator[tuple[Node, list[str]]]:
-        settings = self.layout.settings
-        source = [path for path in self.files if path not in self._suite]
-        library_names = {
-            name.lstrip("_") for path in source for name in (*self.files[path].units, posixpath.basename(path)[:-3])
-        }
-        for path in filter(TEST_FILE.search, self._suite):
-            units = self.files[path].units
-            for name, unit in units.items():
-                if (unit.kind == CLASS and (name.startswith("Test") or unit.markers)) or (
-                    unit.kind == FUNCTION and name.startswith("test")
-                ):
-                    shared = [
-                        units[each] for each in ("pytestmark", *(chain[0] for chain in unit.chains)) if each in units
-                    ]
-                    markers = (
-                        [marker for each in (unit, *shared) for marker in each.markers]
-                        if settings.ops == "marker"
-                        else []
-                    )
-                    ops = ops_of_markers(
-                        markers, settings.ignore_markers, library_names if unit.kind == FUNCTION else ()
-                    )
-                    yield (path, name), ops or [op_of_file(path)]
-
     def _find_registries(self) -> Iterator[Node]:
         """Tables of which at least half the keys name ops."""
         for path in self.files.keys() - self._suite:
@@ -275,17 +246,3 @@ class Graph:
                 elif user[0] in self._suite:
                     found.add(user)
         return found
-
-
-def _packages(source: Iterable[str], files: Mapping[str, Outline]) -> list[str]:
-    """The library's top-level packages and modules."""
-    found = []
-    for place in source:
-        if place == "." or (posixpath.basename(place) in CONTAINERS and f"{place}/__init__.py" not in files):
-            inside = (path for path in files if place == "." or path.startswith(f"{place}/"))
-            found += [path for path in inside if (posixpath.dirname(path.removesuffix("/__init__.py")) or ".") == place]
-            continue
-        while f"{posixpath.dirname(place)}/__init__.py" in files:
-            place = posixpath.dirname(place)
-        found.append(place if place.endswith(".py") else f"{place}/__init__.py")
-    return list(dict.fromkeys(found))

@@ -4,9 +4,10 @@ import posixpath
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 
-from farm.selection.graph import MODULE, Graph, Reach, op_name
-from farm.selection.names import Node, imported
+from farm.selection.graph import Graph, Reach, op_name
+from farm.selection.names import MODULE, Node, imported
 from farm.selection.outline import CLASS, EFFECT, ENTRY, FUNCTION, IMPORT, TABLE, Chain, Outline
+from farm.selection.tests import UNKNOWN_OP
 
 FAR = 10**6
 
@@ -137,6 +138,10 @@ class Placer:
         if hook := next((node for node in reach.nodes if self._graph.serves_every_test(node)), None):
             self._give_up(what if hook[0] in what else f"{what}, and {hook[0]} uses that at import or in a hook")
             return True
+        if UNKNOWN_OP in reach.ops:
+            self._give_up(f"{what}, and tests with computed markers use it")
+            return True
+        reach.loose_ops.discard(UNKNOWN_OP)
         width = len(reach.ops) + len(seen)
         for op, steps in reach.ops.items():
             self._impact.add(op, (width, steps), what if steps == 0 else f"{what}, and it depends on that")

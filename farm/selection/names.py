@@ -2,12 +2,14 @@
 
 import posixpath
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
 from farm.selection.outline import IMPORT, Chain, Outline, Unit
+from jobs.probe.library import CONTAINERS
 
 Node = tuple[str, str]  # A file, and a name in it.
+MODULE = "<module>"  # The name for what running a file's top level does besides defining names.
 WHOLE = "*"  # The name for a module that is used as a value.
 FOREIGN = frozenset({*sys.stdlib_module_names, "numpy", "pytest", "torch", "triton"})
 MAX_HOPS = 30
@@ -98,3 +100,17 @@ class Names:
         folders = path.split("/")[:-1]
         conftests = ("/".join([*folders[:end], "conftest.py"]) for end in range(len(folders) + 1))
         yield from ((file, name) for file in (path, *conftests) if self.has(file, name))
+
+
+def packages(source: Iterable[str], files: Mapping[str, Outline]) -> list[str]:
+    """The library's top-level packages and modules."""
+    found = []
+    for place in source:
+        if place == "." or (posixpath.basename(place) in CONTAINERS and f"{place}/__init__.py" not in files):
+            inside = (path for path in files if place == "." or path.startswith(f"{place}/"))
+            found += [path for path in inside if (posixpath.dirname(path.removesuffix("/__init__.py")) or ".") == place]
+            continue
+        while f"{posixpath.dirname(place)}/__init__.py" in files:
+            place = posixpath.dirname(place)
+        found.append(place if place.endswith(".py") else f"{place}/__init__.py")
+    return list(dict.fromkeys(found))

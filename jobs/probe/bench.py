@@ -3,7 +3,6 @@
 import functools
 import inspect
 import sys
-import zlib
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from statistics import mean, median
@@ -13,7 +12,7 @@ import pytest
 import triton.testing
 
 from .calls import describe_call, describe_inputs
-from .compiling import CompileWatch, forget_tuning
+from .compiling import CompileWatch, claim, forget_tuning
 from .counting import WorkCounter
 from .events import Events
 from .identity import printable
@@ -27,10 +26,10 @@ class Bench:
     def __init__(self, request: dict[str, Any], events: Events) -> None:
         torch_device = request["torch_device"]
         self._events = events
-        self._share = (request["lane"], request["lanes"]) if request["helping"] else None
-        self._records = request["kind"] == "performance" and not self._share
+        self._claims: str | None = request["helping"]  # In a helper, the folder where helpers claim cases.
+        self._records = request["kind"] == "performance" and not self._claims
         self._watch = CompileWatch(request["helped"], events)
-        self._calls = 0
+        self._test, self._calls = "", 0
         self._reference_first = request["reference_first"]
         self._waiting: dict[str, Any] | None = None  # A reference whose op is yet to be timed.
         self._timer = Timer(torch_device) if torch_device else None
@@ -59,7 +58,7 @@ class Bench:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
         self._names.clear()
-        self._calls = 2 * zlib.crc32(item.nodeid.encode())  # So that tests of one case each fall to different helpers.
+        self._test, self._calls = item.nodeid, 0
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self) -> Generator[None, Any, None]:
@@ -100,7 +99,7 @@ class Bench:
         @functools.wraps(original)
         def do_bench(*args: Any, **kwargs: Any) -> Any:
             is_tuning = self._busy or any("/triton/runtime/" in file for file in _calling_files())
-            if self._timer and not self._share and (is_tuning or not self._records):
+            if self._timer and not self._claims and (is_tuning or not self._records):
                 return original(*args, **kwargs)
             options = signature.bind(*args, **kwargs).arguments
             times = None
@@ -121,18 +120,14 @@ class Bench:
         self._events.send("measuring")
         self._busy = True
         try:
-            if self._is_this_processes_share():
+            self._calls += 1
+            if not self._claims or claim(self._claims, f"{self._test} {self._calls}"):
                 self._watch.first_call(fn)  # It compiles and tunes, and is no part of the op's work.
             samples = self._timer.time(fn, reference) if self._timer and self._records else None
             work = self._counter.count(fn) if self._counter else None
         finally:
             self._busy = False
         return {"samples": samples, "work": work}
-
-    def _is_this_processes_share(self) -> bool:
-        self._calls += 1
-        case = (self._calls - 1) // (2 if self._reference_first else 1)
-        return self._share is None or case % self._share[1] == self._share[0]
 
     def _pair(self, call: dict[str, Any]) -> None:
         """Of two successive calls on the same inputs, the first is the reference."""

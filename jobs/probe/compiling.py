@@ -1,9 +1,10 @@
 """Benchmarks need the card to themselves, but compiling does not, and with a cold cache it is most of their time.
 
 So a benchmark process that finds itself compiling asks for help, and waits. Helpers then go through the same
-benchmarks side by side, each calling its share of the cases once, which fills Triton's cache.
+benchmarks side by side, and whichever comes to a case first calls it once, which fills Triton's cache.
 """
 
+import hashlib
 import os
 import time
 from collections.abc import Callable
@@ -31,6 +32,15 @@ class CompileWatch:
             self._events.send("compiling")
             while not os.path.exists(self._helped):
                 time.sleep(0.02)
+
+
+def claim(folder: str, case: str) -> bool:
+    """True for the first helper that asks. Fixed shares would give one helper the same slow shape in every dtype."""
+    try:
+        os.mkdir(os.path.join(folder, hashlib.sha256(case.encode(errors="replace")).hexdigest()))
+    except FileExistsError:
+        return False
+    return True
 
 
 def _changed_at(folder: str) -> int | None:

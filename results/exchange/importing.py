@@ -156,11 +156,12 @@ def _report(files: list[File], labels: Labels, device: str, time: datetime | Non
             is_wrong = accuracy[timing.op].status != "passed" if timing.op in accuracy else timing.op in wrong
             timings[timing.op].setdefault(timing.key, replace(timing, speedup=None) if is_wrong else timing)
     source = posixpath.basename(files[0].name) if len(files) == 1 else count(len(files), "file")
+    subject = f"imported from {_valid(source)}" + (f", dated {time:%Y-%m-%d}" if time else "")
     run = Run(
         repository="",
         root=".",
         settings=Settings(name=labels.library, source=(), tests=()),
-        head=Commit(sha=labels.commit or "", tree="", subject=f"imported from {_valid(source)}", time=time or now()),
+        head=Commit(sha=labels.commit or "", tree="", subject=subject, time=time or now()),
         base=None,
         kinds=(),
         vendors={},

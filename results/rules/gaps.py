@@ -22,6 +22,12 @@ def gaps(run: Run, usable: list[Comparison], removed_ops: Collection[str]) -> It
             yield f"{device}: the budget left out {count(len(plan.left), 'affected op')}: {some(list(plan.left))}"
         if here := [comparison for comparison in usable if comparison.device == device]:
             yield from _unknown_names(run, here, removed_ops)
+            plan, is_idle = (
+                run.plans[device],
+                not any(each.head.results.tries or each.base.results.tries for each in here),
+            )
+            if is_idle and plan.ops and not plan.required and run.kinds != (JobKind.PERFORMANCE,):
+                yield f"{device}: no case belongs to the selected ops, {some(plan.ops)}. `--ops all` runs every test."
 
 
 def _empty_suite(run: Run, comparison: Comparison) -> Iterator[str]:

@@ -81,7 +81,7 @@ def test_the_first_page(demo, page):
     expect(page.get_by_text("Open findings 3")).to_be_visible()
     assert page.url.endswith("run=7")
     cells = page.locator(".kf-matrix tr", has_text="pow_scalar").locator("td")
-    expect(cells).to_contain_text(["✓", "✗ 4 failed", "✓", "✓"])
+    expect(cells).to_contain_text(["✓", "✗ 4\xa0failed", "✓", "✓"])
     expect(cells).to_contain_text(["none: interpreted"] * 4)
     page.get_by_text("how to reproduce").first.click()
     expect(page.locator("code").first).to_contain_text("--device interpreter-iluvatar")

@@ -191,4 +191,7 @@ def test_helpers_compile_for_a_benchmark_that_starts_cold_and_never_count(librar
     library.commit()
     report = library.judge(farm, jobs="performance")
     assert (report.verdict, found(report), len(report.benchmarks)) == ("pass", [], 7)
-    assert sorted((tmp_path / "log").read_text().split()) == ["benchmarks", *["helper-1"] * 3, *["helper-2"] * 3]
+    assert [name.partition("-")[0] for name in (tmp_path / "log").read_text().split()] == [
+        "benchmarks",
+        *["helper"] * 6,
+    ]

@@ -250,3 +250,39 @@ def test_in_any_call_graph_exactly_the_callers_are_selected(tmp_path):
         for n, callees in calls.items():
             callers |= {n} if callers.intersection(callees) else set()
         assert selected(library.edit(f"mylib/m{changed}.py", "'old'", "'new'"))["nvidia"] == {f"op{n}" for n in callers}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (
+            {
+                "tests/marks.py": "import pytest\nMINUS = pytest.mark.minus",
+                "tests/test_x.py": "from marks import MINUS\n@MINUS\nTEST",
+            },
+            {"minus", "neg"},
+        ),
+        ({"tests/test_x.py": "@getattr(pytest.mark, input())\nTEST"}, None),
+        (
+            {
+                "tests/test_x.py": "TEST",
+                "conftest.py": "def pytest_itemcollected(item):\n    item.add_marker(item.name)",
+            },
+            None,
+        ),
+        (
+            {
+                "tests/test_x.py": "TEST",
+                "conftest.py": "def pytest_itemcollected(item):\n    item.add_marker(pytest.mark.skip)",
+            },
+            {"neg", "x"},
+        ),
+        ({"tests/test_x.py": "for name in 'ab':\n    globals()['test_' + name] = lambda: mylib.neg()"}, {"neg", "x"}),
+    ],
+)
+def test_tests_whose_ops_are_not_written_on_them(library, files, expected):
+    for file, text in files.items():
+        library.write(file, "import pytest, mylib\n" + text.replace("TEST", "def test_it():\n    mylib.neg()"))
+    library.commit()
+    ops = planned(library.edit("mylib/ops/neg.py", '"small"', '"large"')).plans["nvidia"].ops
+    assert (ops and set(ops)) == expected

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from results.plan import Plan
 from results.records import Executed, JobKind, Measurement, Samples
 from results.rules.lines import Code
 from results.rules.retries import retries
@@ -140,3 +141,9 @@ def test_a_command_keeps_any_case_as_one_word(text):
     which = case(value=text)
     (finding,) = verdict_of(tries(which, "FFFF"), []).findings
     assert shlex.split(finding.command)[-2:] == ["--case", which.id]
+
+
+def test_a_selection_that_matches_no_case_is_no_pass():
+    selected = replace(run(), plans={"nvidia": Plan(reasons={"add": "it changed"})})
+    nothing = comparison(replace(results(), suite_ops=["plus"]), [])
+    assert judge(selected, [nothing], Code()).verdict == "incomplete"
