@@ -59,7 +59,7 @@ Devices = Annotated[
 BrokerUrl = Annotated[
     str | None, typer.Option(envvar="KERNELFARM_BROKER", help="A Redis URL. Default: a broker of files.", metavar="URL")
 ]
-Revision = Annotated[str, typer.Argument(metavar="[REV]", help="The commit to judge.")]
+Revision = Annotated[str, typer.Argument(metavar="REV", help="The commit to judge.")]
 Base = Annotated[
     str | None, typer.Option(help="Judge against the merge base with this. Default: the first parent.", metavar="REV")
 ]
@@ -205,7 +205,7 @@ def run(
 @app.command()
 def report(
     revision: Annotated[
-        str | None, typer.Argument(metavar="[REV]", help="A commit that was run. Default: the latest run.")
+        str | None, typer.Argument(metavar="REV", help="A commit that was run. Default: the latest run.")
     ] = None,
     format: Annotated[Format, typer.Option(help="How to print it.")] = Format.TEXT,
     repo: Repo = None,

@@ -17,6 +17,11 @@ class Plan:
     left: dict[str, str] = field(default_factory=dict)  # Affected, but beyond the budget.
 
     @property
+    def is_complete(self) -> bool:
+        """Whether every op that the change can affect is in it."""
+        return not self.left and BY_HAND not in self.reasons.values()
+
+    @property
     def ops(self) -> tuple[str, ...] | None:
         """None for all."""
         return None if self.everything else tuple(self.reasons)

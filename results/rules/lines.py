@@ -29,6 +29,7 @@ class Lines:
         assert comparison.environment
         self._comparison = comparison
         self._code = code
+        self._ran_all_ops = comparison.head.jobs[0].task.ops is None
         self._sees_kernels = comparison.environment.origin is Origin.INTERPRETED
         self.executed: dict[str, set[int]] = defaultdict(set)
         self._by_op: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
@@ -72,7 +73,10 @@ class Lines:
         return totals
 
     def drops(self, elsewhere: Mapping[str, set[int]], selected: Collection[str] | None) -> Iterator[Finding]:
-        """`elsewhere` holds what any device executed: a branch for one vendor is not untested on the others."""
+        """`elsewhere` holds what any device executed: a branch for one vendor is not untested on the others.
+
+        With `selected`, some affected ops did not run, so only those ops' lines can be judged.
+        """
         head, base = self._comparison.head.results, self._comparison.base.results
         # A case that dies takes its lines along, and one that fails stops early. Neither is a gap in the tests.
         if any(result.case.is_import and result.outcome.is_bad for result in head.tries):
@@ -90,7 +94,8 @@ class Lines:
                     yield self._finding(path, op, lines, f"{count(len(lines), 'changed line')} that nothing executed")
             lost = defaultdict(set)
             for line in missed & before[path].keys():
-                if before[path][line].isdisjoint(died | failed):
+                # What ran at import depends on the test files collected, which only a run of all ops has in common.
+                if before[path][line].isdisjoint(died | failed) and (before[path][line] or self._ran_all_ops):
                     lost[_pick(before[path][line], [PurePosixPath(path).stem])].add(line)
             for op, lines in lost.items():
                 yield self._finding(path, op, lines, f"{count(len(lines), 'line')} executed on the base only")

@@ -55,7 +55,11 @@ def judge(run: Run, comparisons: Sequence[Comparison], code: Code) -> Report:
     anywhere = {path: set().union(*(lines.executed[path] for lines in measured.values())) for path in code.files}
     for device, lines in measured.items():
         coverage += lines.files()
-        findings += lines.drops(anywhere, run.ops[device]) if run.cases is None else ()
+        findings += (
+            lines.drops(anywhere, None if run.plans[device].is_complete else run.ops[device])
+            if run.cases is None
+            else ()
+        )
         for op, (executed, statements) in lines.ops().items():
             figures[op, device] |= {"executed": executed, "statements": statements}
 

@@ -141,3 +141,22 @@ def test_a_benchmark_that_breaks_is_a_failure(library, farm):
     report = library.judge(farm, jobs="performance")
     assert found(report) == [("failure", "double", "test_speed.py::test_fixture", True)]
     assert "takes functions" in report.findings[0].message
+
+
+def test_what_only_another_ops_tests_import_is_no_drop(library, farm):
+    library.write("mylib/extra.py", "ONE = 1\nTWO = 2\n").test(
+        "tests/test_extra.py", "import mylib.extra\ndef test_it():\n    pass"
+    )
+    library.commit()
+    library.judge(farm, jobs="coverage")
+    library.edit("mylib/extra.py", "2", "1 + 1").commit()
+    assert found(library.judge(farm, jobs="coverage", ops="negate")) == []
+
+
+def test_a_selected_run_names_changed_lines_that_belong_to_no_op(library, farm):
+    library.write("mylib/util.py", "def minus(x):\n    return -x\n").write(
+        "mylib/negate.py", "from .util import minus as negate\n"
+    )
+    library.commit()
+    library.edit("mylib/util.py", "def minus", "def _spare():\n    return 0\n\ndef minus").commit()
+    assert found(library.judge(farm, jobs="coverage", ops=None)) == [("coverage-drop", None, "util.py:2", True)]
