@@ -2,10 +2,11 @@
 
 import codecs
 import re
+import unicodedata
 
 
 def decode(content: bytes) -> str:
-    """UTF-8, or what Notepad and PowerShell write, with plain line ends."""
+    """UTF-8, or what Notepad and PowerShell write, with plain line ends and composed accents."""
     if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         text = content.decode("utf-32", errors="replace")
     elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -17,4 +18,4 @@ def decode(content: bytes) -> str:
             text = content.decode("utf-8-sig")
         except UnicodeDecodeError:
             text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    return re.sub(r"\r\n?", "\n", text)
+    return unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", text))

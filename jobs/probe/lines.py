@@ -1,5 +1,6 @@
 """Executed lines, by coverage.py. They are sent after each case, so a later crash does not take them along."""
 
+import contextlib
 import os
 import re
 from collections import defaultdict
@@ -10,7 +11,7 @@ from .events import Events
 
 class LineRecorder:
     def __init__(self, root: Path, source: list[str], events: Events) -> None:
-        os.environ["COVERAGE_CORE"] = "ctrace"  # The sys.monitoring core reports a line only once, so not for each op.
+        os.environ.pop("COVERAGE_CORE", None)
         import coverage
 
         paths = [re.sub(r"[\[\]*?]", "?", str(root / entry)) for entry in source]
@@ -18,6 +19,10 @@ class LineRecorder:
             data_file=None, config_file=False, include=[pattern for path in paths for pattern in (path, f"{path}/*")]
         )
         self._coverage.set_option("run:disable_warnings", ["no-data-collected", "no-ctracer", "trace-changed"])
+        # The sys.monitoring core reports a line only once, so not for each op. Without the C tracer this falls back to
+        # the one in Python. Releases that lack the option never choose sys.monitoring.
+        with contextlib.suppress(coverage.CoverageException):
+            self._coverage.set_option("run:core", "ctrace")
         self._root = root
         self._events = events
         self._sent: dict[tuple[str | None, str], set[int]] = defaultdict(set)

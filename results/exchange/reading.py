@@ -18,13 +18,14 @@ COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
 def read(text: str) -> Sheet:
+    text = COLOURS.sub("", text)
     try:
         if (RECORD.search(text) and not text.lstrip().startswith('{"')) or text.lstrip().startswith('{"op_name"'):
             return _record_log(text)
         if text.lstrip().startswith("{"):
             return read_json(json.loads(text))
         if HEADING.search(text):
-            return _printed(COLOURS.sub("", text))
+            return _printed(text)
     except ValidationError as error:
         first = error.errors()[0]
         raise Refused(f"at {' > '.join(map(str, first['loc']))[:200]}: {first['msg']}") from error

@@ -164,7 +164,7 @@ def test_real_files_cut_anywhere_are_refused(real):
     [
         BENCHMARK.encode("utf-8-sig"),
         gzip.compress(BENCHMARK.encode()),
-        f"[INFO] Benchmark record logger enabled\r\n[INFO] {json.dumps(TABLE)}\r\n".encode(),
+        f"[INFO] Benchmark record logger enabled\r\n[INFO] {json.dumps(TABLE)}\x1b[0m\r\n".encode(),
         PRINTED.replace("\n", "\r\n").encode("utf-16"),
         PRINTED.replace("SUCCESS", "\x1b[32mSUCCESS\x1b[0m").encode(),
     ],

@@ -79,3 +79,7 @@ def test_init_guesses(tmp_path, files, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert parse(guess(tmp_path, list(files)).encode(), "guess") == expected
+
+
+def test_accents_as_a_mac_saves_them():
+    assert parse(CLEAN.replace('"lib"', '"cafe\u0301"').encode(), "file").name == "café"

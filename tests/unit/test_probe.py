@@ -1,6 +1,8 @@
 import ast
 import enum
 import functools
+import json
+import subprocess
 import sys
 import time
 
@@ -92,3 +94,21 @@ def test_the_probe_imports_only_what_a_library_has_and_parses_as_python_3_10(fil
     names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
     outside = {name.partition(".")[0] for name in names} - sys.stdlib_module_names
     assert outside <= {"pytest", "coverage", "torch", "triton", "numpy"}
+
+
+def test_lines_are_recorded_where_coverages_c_extension_does_not_load(tmp_path):
+    """As when our copy of coverage is brought into a Python of another version."""
+    (tmp_path / "lib.py").write_text("def op():\n    return 1\n")
+    script = """if True:
+        import pathlib, sys
+        sys.modules["coverage.tracer"] = None
+        from jobs.probe.events import Events
+        from jobs.probe.lines import LineRecorder
+        recorder = LineRecorder(pathlib.Path.cwd(), ["lib.py"], Events(1))
+        import lib
+        for op in ("one", "two"):
+            lib.op()
+            recorder.flush([op])
+    """
+    output = subprocess.check_output([sys.executable, "-W", "error", "-c", script], cwd=tmp_path, text=True)
+    assert [json.loads(line)["lines"] for line in output.splitlines() if line] == [[1, 2], [2]]
