@@ -61,7 +61,10 @@ class Layout:
             match = self._vendor_folder.match(path)
             return match[1] if match else None
         # A folder or file named for a vendor, like `_iluvatar/` or `arm.py`.
-        names = (part.partition(".")[0].lstrip("_") for part in path.split("/"))
+        # What leads to the source as a whole is no vendor's, whatever it is called.
+        home = min((place for place in self.settings.source if is_inside(path, [place])), key=len, default="")
+        inner = "" if path == home else path.removeprefix(f"{home}/")
+        names = (part.partition(".")[0].lstrip("_") for part in inner.split("/"))
         return next((name for name in names if name in VENDORS), None)
 
     @cached_property

@@ -50,7 +50,7 @@ def library(tmp_path):
 def farm():
     """Real workers, shared by a module's tests so that torch is imported once."""
     seats = [stand_ins()[device] for device in ("interpreter", "interpreter-iluvatar")]
-    with LocalFarm(seats, sys.executable) as running:
+    with LocalFarm(seats, os.environ.get("LIBRARY_PYTHON", sys.executable)) as running:
         yield running
 
 

@@ -28,6 +28,10 @@ PR_SET_CHILD_SUBREAPER = 36
 def main(events_descriptor: int) -> NoReturn:
     events = Events(events_descriptor)
     _prctl(PR_SET_CHILD_SUBREAPER, 1)
+    # An editable install of Kernelfarm would offer the library our `tests`, `jobs` and `kernels`.
+    checkout = Path(__file__).resolve().parents[2]
+    if (checkout / "pyproject.toml").exists() and checkout.name not in ("site-packages", "dist-packages"):
+        sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != checkout]
     gc.disable()
     for module in ("torch", "triton.testing", "pytest", f"{__package__}.session"):
         try:

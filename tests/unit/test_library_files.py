@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from farm.layout import Layout
 from farm.tables import changed_keys, load_table
 from jobs.caches import Caches, trim
 from jobs.suite import SuiteFiles
@@ -58,3 +59,16 @@ def test_a_file_is_left_out_only_if_it_cannot_hold_the_op(tmp_path, extra, unnee
     for name, text in ({"tests/test_x.py": "@pytest.mark.a", "tests/test_b.py": "@pytest.mark.ab"} | extra).items():
         (tmp_path / name).write_text(text)
     assert SuiteFiles(tmp_path, ["tests"], [], Settings(name="x", source=(), tests=())).unneeded(["a"]) == unneeded
+
+
+@pytest.mark.parametrize(
+    ("path", "vendor"),
+    [
+        ("nvidia/lib/add.py", None),
+        ("nvidia/lib/_arm/add.py", "arm"),
+        ("nvidia/lib/sunrise.py", "sunrise"),
+        ("nvidia/lib/warm.py", None),
+    ],
+)
+def test_whose_file_it_is(path, vendor):
+    assert Layout(Settings(name="x", source=("nvidia/lib",), tests=("tests",))).vendor_of(path) == vendor
