@@ -60,8 +60,7 @@ class Layout:
         if self._vendor_folder:
             match = self._vendor_folder.match(path)
             return match[1] if match else None
-        # A folder or file named for a vendor, like `_iluvatar/` or `arm.py`.
-        # What leads to the source as a whole is no vendor's, whatever it is called.
+        # A folder or file named for a vendor, like `_iluvatar/` or `arm.py`, unless the whole source lies in it.
         home = min((place for place in self.settings.source if is_inside(path, [place])), key=len, default="")
         inner = "" if path == home else path.removeprefix(f"{home}/")
         names = (part.partition(".")[0].lstrip("_") for part in inner.split("/"))
