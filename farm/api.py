@@ -23,8 +23,8 @@ def create_api(coordinator: Coordinator, token: str) -> FastAPI:
     api = FastAPI(title="Kernelfarm", dependencies=[Depends(authenticate)], openapi_url=None)
     superseded = HTTPException(409, "this attempt no longer holds the job")
 
-    def source(job: int, attempt: int) -> tuple[Repository, str]:
-        if not (found := coordinator.source(job, attempt)):
+    def source(job: int, attempt: int, base: bool = False) -> tuple[Repository, str]:
+        if not (found := coordinator.source(job, attempt, base=base)):
             raise superseded
         return found
 
@@ -34,8 +34,8 @@ def create_api(coordinator: Coordinator, token: str) -> FastAPI:
         return coordinator.lease(job, claim)
 
     @api.get(f"{ATTEMPT}/tree")
-    def tree(job: int, attempt: int) -> Response:
-        repository, name = source(job, attempt)
+    def tree(job: int, attempt: int, base: bool = False) -> Response:
+        repository, name = source(job, attempt, base)
         # The standard encoder, as it can escape file names that are not Unicode.
         entries = json.dumps([vars(entry) for entry in repository.files(name).values()])
         return Response(entries, media_type="application/json")
@@ -44,7 +44,8 @@ def create_api(coordinator: Coordinator, token: str) -> FastAPI:
     def blobs(job: int, attempt: int, names: Annotated[list[str], Body(max_length=MAX_BLOBS)]) -> dict[str, str]:
         """The contents of files of the job's tree, in Base64."""
         repository, name = source(job, attempt)
-        if not set(names) <= {entry.blob for entry in repository.files(name).values()}:
+        trees = name, source(job, attempt, base=True)[1]
+        if not set(names) <= {entry.blob for tree in trees for entry in repository.files(tree).values()}:
             raise HTTPException(404, "not a file of this job's commit")
         return {blob: base64.b64encode(content).decode() for blob, content in repository.blobs(names).items()}
 

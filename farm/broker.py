@@ -17,8 +17,9 @@ SOCKET_SECONDS = 5
 @dataclass(frozen=True, kw_only=True)
 class Broker:
     url: str | None  # Redis; without it, files in `folder`.
-    folder: str
-    farm: str  # Keeps farms that share a Redis out of one another's queues.
+    folder: str = ""
+    farm: str = "farm"  # Keeps farms that share a Redis out of one another's queues.
+    ca_file: str | None = None  # Certificates to trust for rediss://, in place of the system's.
 
     def __post_init__(self) -> None:
         if self.url and not self.url.startswith(("redis://", "rediss://", "redis+socket://")):

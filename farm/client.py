@@ -62,8 +62,8 @@ class Attempt:
         self._sender = threading.Thread(target=self._keep_sending, daemon=True)
         self._sender.start()
 
-    def tree(self) -> list[TreeEntry]:
-        return [TreeEntry(**entry) for entry in self._client.call("GET", f"{self._path}/tree")]
+    def tree(self, *, base: bool = False) -> list[TreeEntry]:
+        return [TreeEntry(**entry) for entry in self._client.call("GET", f"{self._path}/tree?base={base}")]
 
     def blobs(self, names: list[str]) -> Iterator[tuple[str, bytes]]:
         for start in range(0, len(names), BLOBS_A_REQUEST):

@@ -103,7 +103,7 @@ class Coordinator:
         listed = catalogue(active.repository, active.run.commit(job.side).tree, lease.root, lease.settings)
         return replace(lease, plain_ops=(*lease.settings.plain_ops, *(op for op in listed if listed[op].is_plain)))
 
-    def source(self, job_id: int, attempt: int) -> tuple[Repository, str] | None:
+    def source(self, job_id: int, attempt: int, *, base: bool = False) -> tuple[Repository, str] | None:
         """The repository and tree of a job, for the attempt that holds it."""
         job = self.jobs.get(job_id)
         if (
@@ -112,7 +112,7 @@ class Coordinator:
             or not (active := self._active.get(job.run))
         ):
             return None
-        return active.repository, active.run.commit(job.side).tree
+        return active.repository, active.run.commit(Side.BASE if base else job.side).tree
 
     def _queue(self, jobs: list[Job]) -> bool:
         for job in self.jobs.add(jobs) if jobs else ():

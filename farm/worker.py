@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from farm.broker import TASK, Broker
+from jobs.isolation import Isolation
 from jobs.python import probe_version
 from jobs.runner import Runner
 from jobs.vendors import JobFault, Seat
@@ -31,6 +32,8 @@ class Orders:
     api: str
     token: str
     broker: Broker
+    isolation: Isolation | None = None
+    ca_file: str | None = None  # Certificates to trust for the API, in place of the system's.
 
 
 def do_job(job: int, name: str, runner: Runner, client: "Client") -> None:
@@ -47,7 +50,7 @@ def do_job(job: int, name: str, runner: Runner, client: "Client") -> None:
         attempt = Attempt(client, lease)
         try:
             if not fault:
-                runner.run(lease, attempt.tree(), attempt.blobs, attempt.report)
+                runner.run(lease, attempt, attempt.report)
         except LeaseLost:
             attempt.stop()
             raise
@@ -86,7 +89,8 @@ def serve(orders: Orders, runner: Runner) -> None:
 def serve_locally() -> NoReturn:
     """Takes its orders from standard input, and ends with everything it started when that closes."""
     orders = from_data(Orders, json.loads(sys.stdin.readline()))
-    runner = Runner(orders.seat, orders.python, Path(orders.folder))  # First, so torch loads while Celery does.
+    # First, so that torch loads while Celery does.
+    runner = Runner(orders.seat, orders.python, Path(orders.folder), orders.isolation)
 
     def leave(status: int) -> NoReturn:
         runner.close()

@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
+from typing import Protocol
 
 from jobs.vendors import JobFault
 from results.records import TreeEntry
@@ -14,6 +15,15 @@ LINK = "120000"
 EXECUTABLE = "100755"
 
 Fetch = Callable[[list[str]], Iterable[tuple[str, bytes]]]
+
+
+class Source(Protocol):
+    """Where a job's files come from."""
+
+    def tree(self, *, base: bool = False) -> list[TreeEntry]:
+        """Of the job's commit, or for a paired job of its base."""
+
+    def blobs(self, names: list[str]) -> Iterable[tuple[str, bytes]]: ...
 
 
 def sync(folder: Path, entries: list[TreeEntry], fetch: Fetch) -> None:

@@ -23,7 +23,11 @@ Request = dict[str, Any]
 
 
 class Rounds:
-    def __init__(self, lease: Lease, checkout: Path, seat: Seat, pool: Pool, caches: Caches, report: Report) -> None:
+    def __init__(
+        self, lease: Lease, checkout: Path, seat: Seat, pool: Pool, caches: Caches, report: Report, base: Path | None
+    ) -> None:
+        """`base` is the base's checkout, for a paired job."""
+        self._base = base
         self._lease = lease
         self._checkout = checkout
         self._root = checkout / lease.root
@@ -126,13 +130,18 @@ class Rounds:
             "import_only": files.is_everything(unneeded),
             "unneeded": sorted(unneeded),
         }
-        plain = [op for op in self._lease.plain_ops if task.ops is None or op in task.ops]
+        plain = [op for op in self._lease.plain_ops if op not in task.without and (task.ops is None or op in task.ops)]
         plain = [] if self._is_benchmark or not settings.test_args else plain
         arguments = settings.benchmark_args if self._is_benchmark else settings.test_args
         if task.ops is None or not set(task.ops) <= set(plain):
-            yield request | {"arguments": arguments, "without_ops": plain, "with_ops": None}
+            yield request | {"arguments": arguments, "without_ops": [*plain, *task.without], "with_ops": None}
         if plain and not files.is_everything(not_plain := unneeded | files.unneeded(plain)):
-            yield request | {"arguments": (), "without_ops": (), "with_ops": plain, "unneeded": sorted(not_plain)}
+            yield request | {
+                "arguments": (),
+                "without_ops": task.without,
+                "with_ops": plain,
+                "unneeded": sorted(not_plain),
+            }
 
     def _common(self) -> Request:
         settings, task = self._lease.settings, self._lease.task

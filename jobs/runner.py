@@ -10,18 +10,19 @@ from pathlib import Path
 
 from jobs import checkout
 from jobs.caches import Caches, trim_if_due
+from jobs.isolation import Isolation
 from jobs.pool import Pool, default_processes
 from jobs.python import START_SECONDS
 from jobs.rounds import Report, Rounds
 from jobs.supervisor import describe_exit
 from jobs.vendors import JobFault, Seat, is_really
-from results.records import Environment, Lease, Origin, Results, TreeEntry
+from results.records import Environment, Lease, Origin, Results
 
 MAX_LOG_BYTES = 256 * 1024
 
 
 class Runner:
-    def __init__(self, seat: Seat, executable: str, folder: Path) -> None:
+    def __init__(self, seat: Seat, executable: str, folder: Path, isolation: Isolation | None = None) -> None:
         self._seat = seat
         self._folder = folder.resolve()
         self._pool = Pool(seat, executable, self._folder)
@@ -38,15 +39,23 @@ class Runner:
             self._environment = self._observe()
         return self._environment
 
-    def run(self, lease: Lease, entries: list[TreeEntry], fetch: checkout.Fetch, report: Report) -> None:
+    def check(self) -> Environment:
+        """Looks at the card anew. Raises `JobFault` if it cannot take work."""
+        self._environment = None
+        return self.environment()
+
+    def run(self, lease: Lease, source: checkout.Source, report: Report) -> None:
         for log in self._logs():
             log.unlink()
         folder = self._folder / "checkouts" / lease.settings.name / "tree"
-        checkout.sync(folder, entries, fetch)
+        checkout.sync(folder, source.tree(), source.blobs)
+        base = folder.with_name("base") if lease.task.paired else None
+        if base:
+            checkout.sync(base, source.tree(base=True), source.blobs)
         trim_if_due(self._folder / "caches")
         caches = Caches.of(self._folder / "caches", lease.settings.name, self.environment())
         with self._card_to_ourselves(report):
-            Rounds(lease, folder, self._seat, self._pool, caches, report).run()
+            Rounds(lease, folder, self._seat, self._pool, caches, report, base).run()
 
     def log(self) -> str:
         """The end of what each lane printed."""
@@ -73,7 +82,7 @@ class Runner:
             raise JobFault(events["fault"]["message"])
         if not (seen := events.get("environment")):
             raise JobFault(f"on a first look at the card, {describe_exit(events['exit']['status'])}")
-        if seat.card and not is_really(seat.vendor, card=seen["card"], torch=seen["torch"]):
+        if seat.torch_device == "cuda" and not is_really(seat.vendor, card=seen["card"], torch=seen["torch"]):
             raise JobFault(f"expected a card of {seat.vendor}, but torch {seen['torch']} found {seen['card']}")
         return Environment(
             origin=Origin.MEASURED if seat.card else Origin.INTERPRETED,

@@ -38,6 +38,7 @@ class Card:
     memory_mib: int | None
     uuid: str  # Picks it: CUDA numbers cards differently from nvidia-smi.
     driver: str
+    torch_device: str = "cuda"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,7 @@ class Seat:
 
     @property
     def torch_device(self) -> str | None:
-        return "cuda" if self.card else None
+        return self.card.torch_device if self.card else None
 
     @property
     def lacks(self) -> tuple[str, ...]:

@@ -180,10 +180,12 @@ class Task:
 
     kind: JobKind
     ops: tuple[str, ...] | None = None  # None for all.
+    without: tuple[str, ...] = ()  # Ops that other jobs of the run do.
     cases: tuple[str, ...] | None = None  # Ids; none for all of those ops.
     rounds: int = 1  # How often to try each case, every time in a fresh process.
     cold_rounds: int = 0  # So many rounds, the first, start with empty caches and without context.
     in_context: bool = False  # First run the cases that precede them in their op or file, unrecorded.
+    paired: bool = False  # Base and head take turns on the card, so the job needs both commits.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,6 +198,7 @@ class Lease:
     settings: Settings
     task: Task
     plain_ops: tuple[str, ...] = ()  # Those of the settings, and those that the preset finds in this commit.
+    untrusted: bool = False  # The run is of a fork's code: only an isolated worker gets it, and uses other caches.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,6 +29,17 @@ class Kind(StrEnum):
     FLAKY = "flaky"
 
 
+class Standing(StrEnum):
+    """How a benchmark case's time compares with the base's."""
+
+    NEW = "new"  # The base has no such case.
+    SAME_CODE = "same code"
+    SAME = "same"
+    SLOWER = "slower"
+    FASTER = "faster"
+    UNDECIDED = "undecided"
+
+
 WARNINGS = (Kind.FLAKY, Kind.DRIFT, Kind.COVERAGE_DROP)
 FAILURES = (Kind.FAILURE, Kind.CRASH, Kind.TIMEOUT)
 
@@ -47,6 +58,7 @@ class Finding:
     cold: bool = False  # It failed only with empty caches.
     missed: bool = False  # A sweep found it in an op that selection had passed over.
     command: str = ""  # Reproduces it.
+    excuse: str | None = None  # Who accepted or quarantined it, and why. Not stored: decisions can come later.
     baseline: Work | None = None  # For more work, the base's counts.
     file: str | None = None  # For a coverage drop.
     lines: tuple[int, ...] = ()
@@ -122,6 +134,7 @@ class Benchmark:
     launches: int | None = None
     bytes_moved: int | None = None
     torch_ops: int | None = None
+    standing: Standing | None = None  # Of its device time; none without a base or a time.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,4 +153,4 @@ class Report:
 
 
 def counts_against(finding: Finding, run: Run) -> bool:
-    return finding.new and (finding.kind not in WARNINGS or finding.kind in run.settings.fail_on)
+    return finding.new and not finding.excuse and (finding.kind not in WARNINGS or finding.kind in run.settings.fail_on)

@@ -5,7 +5,10 @@ from typing import Any
 from results.records import to_data
 from results.report import Report
 
-FINDING_KEYS = ("kind", "op", "device", "case", "new", "job", "message", "detail", "command", "file", "lines", "missed")
+FINDING_KEYS = (
+    *("kind", "op", "device", "case", "new", "job", "message", "detail", "command"),
+    *("file", "lines", "missed", "excuse"),
+)
 
 
 def data(report: Report) -> dict[str, Any]:

@@ -34,7 +34,8 @@ class Group:
 def grouped(findings: Iterable[Finding]) -> list[Group]:
     groups: dict[object, Group] = {}
     for finding in findings:
-        groups.setdefault((finding.kind, finding.op, finding.device, finding.job), Group([])).findings.append(finding)
+        key = finding.kind, finding.op, finding.device, finding.job, finding.excuse
+        groups.setdefault(key, Group([])).findings.append(finding)
     return list(groups.values())
 
 
@@ -68,7 +69,8 @@ def remarks(report: Report) -> list[str]:
 
 def headline(report: Report) -> str:
     blocking = Counter(finding.kind for finding in report.findings if counts_against(finding, report.run))
-    warnings = sum(finding.new for finding in report.findings) - blocking.total()
+    excused = sum(finding.new and bool(finding.excuse) for finding in report.findings)
+    warnings = sum(finding.new for finding in report.findings) - blocking.total() - excused
     known = sum(not finding.new for finding in report.findings)
     parts = {
         Verdict.REGRESSED: [
@@ -81,5 +83,6 @@ def headline(report: Report) -> str:
         ],
     }[report.verdict]
     parts += [count(warnings, "warning")] if warnings else []
+    parts += [f"{count(excused, 'finding')} accepted or quarantined"] if excused else []
     parts += [f"{count(known, 'finding')} already on the base"] if known else []
     return "; ".join(parts)

@@ -73,7 +73,9 @@ def verdict_line(report: Report) -> Text:
 def _title(group: Group) -> str:
     first = group.first
     cases = "" if first.file else f", {wording.count(len(group.findings), 'case')}"
-    return f"{first.kind}: {first.op or 'the library'} on {first.device}{cases}"
+    return f"{first.kind}: {first.op or 'the library'} on {first.device}{cases}" + (
+        f" ({first.excuse})" if first.excuse else ""
+    )
 
 
 def _op_rows(report: Report) -> list[list[str]]:

@@ -19,7 +19,7 @@ def observe(request: dict[str, Any], events: Events) -> None:
     if device := request["torch_device"]:
         try:
             torch.ones(1, device=device).add_(1).item()
-            card = getattr(torch, device).get_device_name(0)
+            card = platform.machine() if device == "cpu" else getattr(torch, device).get_device_name(0)
         except Exception as error:
             events.send("fault", message=f"torch {torch.__version__} in {sys.executable} cannot use the card: {error}")
             return

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection, Table, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-REVISION = "1"
 MIGRATIONS = Path(__file__).parent / "migrations"
+REVISION = str(max(int(file.name.partition("_")[0]) for file in MIGRATIONS.glob("versions/[0-9]*.py")))
 MIGRATION_LOCK = 0x6B66  # Any number: names PostgreSQL's advisory lock.
 CHUNK = 5_000  # Below both databases' limits on a statement's parameters.
 
