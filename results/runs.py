@@ -13,6 +13,23 @@ class Side(StrEnum):
     BASE = "base"
 
 
+class Source(StrEnum):
+    """What asked for a run."""
+
+    LOCAL = "local"  # A command, on a farm of its own.
+    PULL_REQUEST = "pull-request"
+    MANUAL = "manual"  # A person, through the API.
+    BISECTION = "bisection"
+    BRANCH = "branch"
+    CONFIRMATION = "confirmation"  # A step or creep in a branch's times, to be measured in pairs.
+    SWEEP = "sweep"
+
+    @property
+    def priority(self) -> int:
+        """Lower goes first. Redis tells only these four apart."""
+        return {Source.BISECTION: 3, Source.BRANCH: 6, Source.CONFIRMATION: 6, Source.SWEEP: 9}.get(self, 0)
+
+
 class JobState(StrEnum):
     QUEUED = "queued"
     LEASED = "leased"
@@ -47,6 +64,9 @@ class Run:
     settings: Settings
     head: Commit  # With `working_tree`, the commit under the edits, with the edits' tree.
     base: Commit | None  # None for a root commit.
+    commits: tuple[str, ...] = ()  # From the base to the head along first parents, the oldest first, without the base.
+    source: Source = Source.LOCAL
+    untrusted: bool = False  # The head is a fork's code.
     working_tree: bool = False
     kinds: tuple[JobKind, ...]
     vendors: dict[str, str]  # Of each device.
@@ -74,7 +94,9 @@ class Run:
 
     @property
     def is_history(self) -> bool:
-        """Whether it says how whole ops stand at a commit."""
+        """Whether it says how ops stand at a commit of a branch."""
+        if self.source is not Source.LOCAL:
+            return self.source in (Source.BRANCH, Source.CONFIRMATION, Source.SWEEP)
         return not self.working_tree and self.cases is None and not self.imported
 
 

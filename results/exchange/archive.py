@@ -161,9 +161,9 @@ def _restore_run(connection: Connection, document: dict[str, Any], found: Import
         times = {
             c.name: datetime.fromisoformat(row[c.name])
             for c in table.c
-            if isinstance(c.type, tables.Moment) and row[c.name]
+            if isinstance(c.type, tables.Moment) and row.get(c.name)
         }
-        values = {column.name: row[column.name] for column in table.c if column.name != "id"} | times
+        values = {column.name: row.get(column.name) for column in table.c if column.name != "id"} | times
         return connection.execute(insert(table).values(values).returning(*table.primary_key)).one()[0]
 
     found.ops += [from_data(OpSummary, row) for row in document["op_summaries"]]

@@ -25,6 +25,15 @@ class RunStore:
         with self._database.write() as connection:
             return insert_run(connection, run)
 
+    def get(self, run_id: int) -> Run | None:
+        with self._database.read() as connection:
+            row = connection.execute(select(runs.c.id, runs.c.request).where(runs.c.id == run_id)).first()
+        return run_of(row) if row else None
+
+    def is_finished(self, run_id: int) -> bool:
+        with self._database.read() as connection:
+            return connection.scalar(select(runs.c.verdict).where(runs.c.id == run_id)) is not None
+
     def latest(self, *, commit: str | None = None, repository: str | None = None) -> int | None:
         """`commit` may be a prefix. Runs of whole commits go before those of edits or single cases on it."""
         query = select(runs.c.id).order_by(*([runs.c.is_history.desc()] if commit else []), runs.c.id.desc())

@@ -75,6 +75,7 @@ runs = Table(
     Column("finished_at", Moment),
     Column("verdict", String(16)),
     Column("conclusion", Packed),  # The report, without its findings and ops.
+    Column("followed_up", Boolean),  # False while the farm owes it a look at its history, or its culprits.
     Index(None, "library", "commit"),
 )
 
@@ -95,6 +96,7 @@ jobs = Table(
     Column("conditions", String(64), index=True),  # A digest of all that must be equal for reuse.
     Column("reused_from", ForeignKey("jobs.id")),
     Column("environment", Packed),
+    Column("queued_at", Moment),
 )
 
 attempts = Table(
@@ -197,4 +199,74 @@ imported_files = Table(
     Column("run", ForeignKey("runs.id"), nullable=False, index=True),
     Column("name", Text, nullable=False),
     Column("text", Packed, nullable=False),
+)
+
+submissions = Table(
+    "submissions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("library", Text, nullable=False),
+    Column("key", Text),
+    Column("source", String(16), nullable=False),
+    Column("line", Text),
+    Column("branch", Text),
+    Column("head", String(64), nullable=False),
+    Column("request", Packed, nullable=False),
+    Column("state", String(16), nullable=False, index=True),
+    Column("run", ForeignKey("runs.id"), index=True),
+    Column("problem", Text),
+    Column("created_at", Moment, nullable=False),
+    UniqueConstraint("library", "key"),
+    Index(None, "library", "line"),
+    Index(None, "library", "branch", "source"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", String(16), nullable=False),
+    Column("forks", Boolean, nullable=False),
+    Column("digest", String(64), nullable=False),
+    Column("created_at", Moment, nullable=False),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("pulse", Packed, nullable=False),
+    Column("seen_at", Moment, nullable=False),
+    Column("draining", Boolean, nullable=False),
+)
+
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("library", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("decision", Packed, nullable=False),
+)
+
+# What bisection found. A finding of a run across one commit needs no row.
+blames = Table(
+    "blames",
+    metadata,
+    Column("finding", ForeignKey("findings.id"), primary_key=True),
+    Column("library", Text, nullable=False),
+    Column("commit", String(64)),
+    Column("blame", Packed, nullable=False),
+    Index(None, "library", "commit"),
+)
+
+# Each benchmark case's time at each run of whole commits, for steps and creep.
+timings = Table(
+    "timings",
+    metadata,
+    Column("run", ForeignKey("runs.id"), primary_key=True),
+    Column("op", Text, primary_key=True),
+    Column("device", Text, primary_key=True),
+    Column("environment", Text, nullable=False),  # In words.
+    Column("times", Packed, nullable=False),  # Microseconds on the device, by case.
+    Index(None, "op", "device", "run"),
 )

@@ -1,0 +1,77 @@
+"""Which workers are there now. Pulses are kept in memory and saved together, since a large farm sends many."""
+
+import threading
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from results.records import Environment
+from results.store.database import Database, now
+from results.store.workers import Workers
+from results.submissions import Pulse, Worker
+
+
+class Roster:
+    def __init__(self, database: Database, silence: timedelta) -> None:
+        """A worker is gone after this long a `silence`."""
+        self._store = Workers(database)
+        self._silence = silence
+        self._lock = threading.Lock()
+        self._workers = {worker.pulse.worker: worker for worker in self._store.all()}
+        self._unsaved: set[str] = set()
+
+    def hear(self, pulse: Pulse) -> Worker:
+        with self._lock:
+            known = self._workers.get(pulse.worker)
+            worker = Worker(pulse=pulse, seen_at=now(), draining=bool(known and known.draining))
+            self._workers[pulse.worker] = worker
+            self._unsaved.add(pulse.worker)
+        return worker
+
+    def sync(self) -> None:
+        """Saves pulses, and learns of workers that were drained or forgotten."""
+        with self._lock:
+            heard, self._unsaved = [self._workers[name] for name in self._unsaved], set()
+        self._store.save(heard)
+        stored = {worker.pulse.worker: worker.draining for worker in self._store.all()}
+        with self._lock:
+            self._workers = {
+                name: replace(worker, draining=stored.get(name, False))
+                for name, worker in self._workers.items()
+                if name in stored or name in self._unsaved
+            }
+
+    def drain(self, name: str, draining: bool) -> list[str]:
+        self.sync()
+        names = self._store.drain(name, draining)
+        self.sync()
+        return names
+
+    def get(self, name: str) -> Worker | None:
+        return self._workers.get(name)
+
+    def all(self) -> list[Worker]:
+        with self._lock:
+            return sorted(self._workers.values(), key=lambda worker: worker.pulse.worker)
+
+    def state(self, worker: Worker) -> str:
+        if now() - worker.seen_at > self._silence:
+            return "offline"
+        if worker.pulse.problem:
+            return "stood down"
+        if worker.draining:
+            return "draining" if worker.pulse.job else "drained"
+        return "busy" if worker.pulse.job else "idle" if worker.pulse.environment else "starting"
+
+    def serving(self, device: str, *, isolated: bool = False, environment: Environment | None = None) -> list[Worker]:
+        """Those that take the device's jobs, now or after the one they have."""
+        return [
+            worker
+            for worker in self.of(device, isolated=isolated)
+            if self.state(worker) in ("idle", "busy") and environment in (None, worker.pulse.environment)
+        ]
+
+    def of(self, device: str, *, isolated: bool = False) -> list[Worker]:
+        return [each for each in self.all() if each.pulse.device == device and each.pulse.isolated >= isolated]
+
+    def last_seen(self, device: str) -> datetime | None:
+        return max((worker.seen_at for worker in self.of(device)), default=None)

@@ -1,0 +1,140 @@
+"""Decisions and culprits, and the regressions that they make of a branch's findings."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+
+from sqlalchemy import Connection, func, select
+
+from results.records import from_data, to_data
+from results.regressions import Blame, Decision, Regression
+from results.report import Finding, Report, counts_against
+from results.rules.triage import acceptance, excuse, excused, state_of
+from results.runs import Run
+from results.store.database import Database, chunks, insert_missing, now
+from results.store.overview import Overviews, Trouble
+from results.store.runs import finding_of, run_of
+from results.store.tables import blames, decisions, findings, runs, submissions
+
+
+class Triage:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def decide(self, decision: Decision) -> Decision:
+        decision = replace(decision, at=now(), key=decision.key or uuid.uuid4().hex)
+        with self._database.write() as connection:
+            row = {"library": decision.library, "key": decision.key, "decision": to_data(decision)}
+            insert_missing(connection, decisions, [row])
+        return decision
+
+    def decisions(self, library: str) -> list[Decision]:
+        """The newest first."""
+        with self._database.read() as connection:
+            rows = connection.scalars(select(decisions.c.decision).where(decisions.c.library == library))
+            made = [from_data(Decision, row) for row in rows]
+        return sorted(made, key=lambda decision: decision.at or now(), reverse=True)
+
+    def blame(self, library: str, by_finding: Mapping[int, Blame]) -> None:
+        rows = [
+            {
+                "finding": finding,
+                "library": library,
+                "commit": blame.commit and blame.commit.sha,
+                "blame": to_data(blame),
+            }
+            for finding, blame in by_finding.items()
+        ]
+        with self._database.write() as connection:
+            insert_missing(connection, blames, rows)
+
+    def excused(self, report: Report) -> Report:
+        """The report in the light of every decision so far."""
+        run = report.run
+        if not report.findings or not (made := self.decisions(run.library)):
+            return report
+        with self._database.read() as connection:
+            started: datetime = connection.execute(select(runs.c.created_at).where(runs.c.id == run.id)).scalar_one()
+            culprits = _culprits(connection, run) if run.is_history and len(run.commits) > 1 else {}
+        own = None if run.working_tree else run.head.sha
+        return excused(report, made, lambda finding: culprits.get(finding.identity, own), started.date())
+
+    def newest_run(self, library: str, branch: str | None = None) -> int | None:
+        query = select(func.max(runs.c.id)).where(runs.c.library == library, runs.c.is_history)
+        if branch:
+            query = query.join(submissions, submissions.c.run == runs.c.id).where(submissions.c.branch == branch)
+        with self._database.read() as connection:
+            newest: int | None = connection.scalar(query.where(runs.c.verdict.is_not(None)))
+        return newest
+
+    def regressions(self, library: str, branch: str | None = None) -> list[Regression]:
+        """On the way to the newest run of the library, or of one watched branch. The newest first."""
+        newest = self.newest_run(library, branch)
+        troubles = Overviews(self._database).troubles(newest) if newest else []
+        troubles = [each for each in troubles if each.finding.new]
+        run_ids = {each.opened_in for each in troubles} | {each.fixed_in for each in troubles if each.fixed_in}
+        with self._database.read() as connection:
+            seen = {
+                row.id: (run_of(row), row.finished_at)
+                for chunk in chunks(list(run_ids))
+                for row in connection.execute(
+                    select(runs.c.id, runs.c.request, runs.c.finished_at).where(runs.c.id.in_(chunk))
+                )
+            }
+            rows = connection.execute(select(blames.c.finding, blames.c.blame).where(blames.c.library == library))
+            blamed = {row.finding: from_data(Blame, row.blame) for row in rows}
+        groups: dict[tuple[tuple[str, ...], bool], list[tuple[Trouble, Blame]]] = defaultdict(list)
+        for trouble in troubles:
+            run = seen[trouble.opened_in][0]
+            if run.base and counts_against(trouble.finding, run):
+                blame = blamed.get(trouble.id) or presumed(run)
+                groups[blame.candidates, not blame.commit and trouble.id not in blamed].append((trouble, blame))
+
+        made, today, found = self.decisions(library), now().date(), []
+        for (_, is_bisecting), members in groups.items():
+            blame, first = members[0][1], min(trouble.opened_in for trouble, _ in members)
+            culprit = blame.commit.sha if blame.commit else blame.candidates[-1]
+            unfixed = tuple(excuse(each.finding, made, culprit, today) for each, _ in members if not each.fixed_in)
+            last_fix = max(each.fixed_in or 0 for each, _ in members)
+            found.append(
+                Regression(
+                    library=library,
+                    blame=blame,
+                    is_bisecting=is_bisecting,
+                    state=state_of(unfixed),
+                    run=first,
+                    opened_at=seen[first][1],
+                    findings=unfixed,
+                    fixed=tuple(each.finding for each, _ in members if each.fixed_in),
+                    fixed_in=None if unfixed else seen[last_fix][0].head.sha,
+                    decision=acceptance(made, culprit),
+                )
+            )
+        return found
+
+    def unblamed(self, run_id: int) -> dict[int, Finding]:
+        """The findings that a run opened and whose culprit has not been looked for, by id."""
+        query = select(findings).outerjoin(blames, blames.c.finding == findings.c.id)
+        query = query.where(findings.c.run == run_id, findings.c.opens, findings.c.new, blames.c.finding.is_(None))
+        with self._database.read() as connection:
+            return {row.id: finding_of(row) for row in connection.execute(query.order_by(findings.c.id))}
+
+
+def presumed(run: Run) -> Blame:
+    """Without bisection."""
+    return Blame(commit=run.head if len(run.commits) <= 1 else None, candidates=run.commits or (run.head.sha,))
+
+
+def _culprits(connection: Connection, run: Run) -> dict[object, str]:
+    """For a run across several commits: which of them brought each finding, as far as any run has shown it."""
+    found: dict[object, str] = {}
+    for chunk in chunks(run.commits):
+        alone = select(findings, runs.c.commit, runs.c.request).join(runs, runs.c.id == findings.c.run)
+        alone = alone.where(runs.c.library == run.library, runs.c.commit.in_(chunk), runs.c.is_history, findings.c.new)
+        rows = [row for row in connection.execute(alone) if len(row.request.get("commits", ())) <= 1]
+        traced = select(findings, blames.c.commit).join(blames, blames.c.finding == findings.c.id)
+        rows += connection.execute(traced.where(blames.c.library == run.library, blames.c.commit.in_(chunk)))
+        found |= {finding_of(row).identity: row.commit for row in rows}
+    return found
