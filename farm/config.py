@@ -125,6 +125,20 @@ def _seconds(value: Any) -> float:
     return float(value)
 
 
+def _fraction(value: Any) -> float:
+    percent = re.fullmatch(r"(\d+(?:\.\d+)?) ?%", value.strip()) if isinstance(value, str) else None
+    fraction = float(percent[1]) / 100 if percent else value
+    if not isinstance(fraction, float) or not 0 < fraction < 1:
+        raise ValueError('expected a fraction between 0 and 1 like 0.02, or a percentage like "2%"')
+    return fraction
+
+
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("expected true or false, without quotes")
+    return value
+
+
 def _warnings(value: Any) -> tuple[str, ...]:
     if not set(kinds := _texts(value)) <= set(WARNINGS):
         raise ValueError(f"expected some of {', '.join(WARNINGS)}")
@@ -151,4 +165,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "vendor_folder": _vendor_folder,
     "vendor_defaults": _paths,
     "preset": str.lower,
+    "least_change": _fraction,
+    "timing_budget": _seconds,
+    "same_code": _switch,
 }

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from jobs.caches import Caches
+from jobs.pairs import Pairs
 from jobs.pool import Pool, cores, default_processes
 from jobs.suite import SuiteFiles
 from jobs.supervisor import Supervisor
 from jobs.vendors import JobFault, Seat
-from results.records import JobKind, Lease, Results, is_inside
+from results.records import JobKind, Lease, PairedTest, Results, TimingRule, is_inside
 
 Report = Callable[[Results], None]
 Request = dict[str, Any]
@@ -39,7 +40,15 @@ class Rounds:
         self._is_benchmark = lease.task.kind is JobKind.PERFORMANCE
 
     def run(self) -> None:
-        task = self._lease.task
+        task, settings = self._lease.task, self._lease.settings
+        if task.paired:
+            self._run_pairs()
+            return
+        if self._is_benchmark and self._seat.card:
+            rule = TimingRule(
+                least_change=settings.least_change, budget=settings.timing_budget, same_code=settings.same_code
+            )
+            self._report(Results(timing_rule=rule))
         for number in range(task.rounds):
             is_cold = number < task.cold_rounds
             caches = Caches(self._caches.folder.with_name("cold")) if is_cold else self._caches
@@ -47,6 +56,37 @@ class Rounds:
                 shutil.rmtree(caches.folder, ignore_errors=True)
             for request in self._requests(in_context=task.in_context and not is_cold):
                 self._run_request(request, caches, is_cold)
+
+    def _run_pairs(self) -> None:
+        task, card = self._lease.task, self._seat.card
+        if not (card and self._base):
+            raise JobFault("paired timing needs a card and a base")
+        if not (tests := [test for test in task.timed if task.covers(test.ops)]):
+            return
+        on_base = {test.base: _wanted(test, [name for _, name in test.names]) for test in tests}
+        on_head = {test.head: _wanted(test, [name for name, _ in test.names]) for test in tests}
+        base, head = self._paired_request(self._base, on_base), self._paired_request(self._checkout, on_head)
+        pairs = Pairs(tests, card, self._pool, self._processes, self._lease.settings.timeout, self._report)
+        pairs.run(base, head, task.rounds)
+
+    def _paired_request(self, checkout: Path, tests: dict[str, Request]) -> Request:
+        return (
+            self._common(checkout)
+            | self._cache_places(self._caches, 0, is_helper=False)
+            | {
+                "paths": sorted({test.partition("::")[0] for test in tests}),
+                "ignore": [],
+                "unneeded": [],
+                "in_context": False,
+                "import_only": False,
+                "arguments": self._lease.settings.benchmark_args,
+                "ops": None,
+                "with_ops": None,
+                "without_ops": [],
+                "cases": list(tests),
+                "timed": tests,
+            }
+        )
 
     def _run_request(self, request: Request, caches: Caches, is_cold: bool) -> None:
         def report(results: Results) -> None:
@@ -74,7 +114,7 @@ class Rounds:
             log = self._pool.folder(lane) / ("helper.log" if request["helping"] else "job.log")
             log.open("w" if request["helping"] else "a").close()
             own: Request = {"lane": lanes.index(lane), "lanes": len(lanes), "log": str(log)}
-            own["variables"] = self._variables(caches, lane, is_helper=bool(request["helping"]))
+            own |= self._cache_places(caches, lane, is_helper=bool(request["helping"]))
             python, timeout = partial(self._pool.python, lane), self._lease.settings.timeout
             supervisor = Supervisor(
                 python, request | own, timeout, pass_on, partial(self._help_compile, request, caches)
@@ -98,7 +138,7 @@ class Rounds:
             self._run_lanes(helping, range(1, self._processes), caches, lambda _: self._report(Results()))
         Path(request["helped"]).touch()
 
-    def _variables(self, caches: Caches, lane: int, *, is_helper: bool) -> dict[str, str]:
+    def _cache_places(self, caches: Caches, lane: int, *, is_helper: bool) -> Request:
         # Configurations tuned on a shared card must not be the ones that benchmarks time.
         name = f"helper-{lane}" if is_helper else "benchmarks" if self._is_benchmark else f"tests-{lane}"
         private = str(caches.private(name))
@@ -106,7 +146,8 @@ class Rounds:
             name: value.replace("{cache}", private).replace("{vendor}", self._seat.vendor)
             for name, value in self._lease.settings.env
         }
-        return own | {"TRITON_CACHE_DIR": str(caches.triton)}
+        # Our timings of candidates lie beside the library's own tuning, so that neither is trimmed without the other.
+        return {"variables": own | {"TRITON_CACHE_DIR": str(caches.triton)}, "tuning": f"{private}/kernelfarm-tuning"}
 
     def _requests(self, *, in_context: bool) -> Iterator[Request]:
         settings, task = self._lease.settings, self._lease.task
@@ -123,7 +164,7 @@ class Rounds:
         unneeded = files.unneeded(task.ops)
         self._report(Results(suite_ops=files.ops_of(unneeded)))
 
-        request = self._common() | {
+        request = self._common(self._checkout) | {
             "paths": present,
             "ignore": ignore,
             "in_context": in_context,
@@ -143,16 +184,18 @@ class Rounds:
                 "unneeded": sorted(not_plain),
             }
 
-    def _common(self) -> Request:
+    def _common(self, checkout: Path) -> Request:
         settings, task = self._lease.settings, self._lease.task
         share = max(1, cores() // (self._processes * self._seat.cards_here))
         return {
             "do": "pytest",
             "helping": None,
             "helped": None,
+            "timed": None,
+            "turn": None,
             "kind": task.kind,
-            "checkout": str(self._checkout),
-            "root": str(self._root),
+            "checkout": str(checkout),
+            "root": str(checkout / self._lease.root),
             "source": settings.source,
             "ops_by": settings.ops,
             "ignore_markers": settings.ignore_markers,
@@ -164,6 +207,10 @@ class Rounds:
             "lacks": self._seat.lacks,
             "torch_device": self._seat.torch_device,
         }
+
+
+def _wanted(test: PairedTest, names: list[str]) -> Request:
+    return {"names": names, "has_reference": test.has_reference}
 
 
 class _AnotherLaneFailed(JobFault):

@@ -45,13 +45,13 @@ class Supervisor:
         request: dict[str, Any],
         timeout: float,
         report: Callable[[Results], None],
-        send_helpers: Callable[[], None],
+        while_paused: Callable[[], None],
     ) -> None:
         self._python = python
         self._request = request
         self._timeout = timeout
         self._report = report  # Raises if the job is no longer wanted.
-        self._send_helpers = send_helpers
+        self._while_paused = while_paused  # Ends the wait of a process that asks for helpers, or for its turn.
         self._log = Path(request["log"])
         self._done: set[str] = set()
         self._failed_imports: dict[str, Case] = {}
@@ -130,8 +130,8 @@ class Supervisor:
                 self._report(Results(suite_ops=event["suite_ops"], expected=announced))
             case "measured" if process.case:
                 process.measurements.append(from_data(Measurement, event | {"case": process.case}))
-            case "compiling":
-                self._send_helpers()
+            case "compiling" | "waiting":
+                self._while_paused()
             case "executed":
                 self._report(Results(executed=[from_data(Executed, event)]))
             case "end":

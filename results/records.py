@@ -1,6 +1,6 @@
 """What a job is asked and what it answers. These records travel between the coordinator and workers as JSON."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
@@ -63,6 +63,9 @@ class Settings:
     vendor_folder: str | None = None  # Where each vendor's files are, with {vendor} for its name.
     vendor_defaults: tuple[str, ...] = ()  # Patterns of files in there that serve every vendor.
     preset: str | None = None
+    least_change: float = 0.02  # The smallest change of a time that counts, as a fraction.
+    timing_budget: float = 180  # Seconds of paired timing for one op on one device, after which no look starts.
+    same_code: bool = True  # Whether a case that runs the same code on both sides goes without a comparison.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +78,7 @@ class Environment:
     driver: str | None
     python: str
     torch: str
-    triton: str
+    triton: str | None  # None for a library that has only torch.
     packages: str  # A digest of the other installed packages and of variables that steer them.
 
 
@@ -121,8 +124,37 @@ class Samples:
 
     process: str  # Samples of one process share its bias, so they are not independent.
     device_us: tuple[float, ...]
-    host_us: tuple[float, ...]
+    host_us: tuple[float, ...]  # Empty where the host is the device.
     reference_us: tuple[float, ...] = ()  # The reference's device time, from the same rounds.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """One launch of a Triton kernel, as far as it can explain a change of time. What a backend does not say is None."""
+
+    kernel: str
+    code: str | None = None  # A digest, without debug information.
+    grid: tuple[int, ...] = ()
+    warps: int | None = None
+    stages: int | None = None
+    registers: int | None = None
+    spills: int | None = None
+    shared_bytes: int | None = None
+    constants: tuple[tuple[str, str], ...] = ()  # Its `tl.constexpr` arguments.
+    tuned: bool = False  # An autotuner chose among several configurations.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Footprint:
+    """What one call asks of a card and of the host. Equal digests mean the same code; None, that it can't be read."""
+
+    device: str | None = None  # Of each launch's code, grid, options and arguments, and of the torch ops dispatched.
+    python: str | None = None  # Of the Python that ran.
+    launches: int = 0
+    kernels: tuple[Launch, ...] = ()  # The first launch of each of the first few kernels.
+    torch_ops: tuple[tuple[str, int], ...] = ()  # How often each was dispatched, without views.
+    python_calls: int = 0
+    python_lines: int = 0  # Executed in the library.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,10 +169,32 @@ class Measurement:
     samples: Samples | None = None
     bytes: int | None = None  # As the benchmark declares them.
     flops: int | None = None
+    footprint: Footprint | None = None  # On a card.
 
     @property
     def id(self) -> str:
         return f"{self.case.id}::{self.name}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    """One benchmark case, timed in a fresh process of the base and in one of the head, one right after the other."""
+
+    benchmark: str  # The id of the head's measurement.
+    base: Samples | None = None
+    head: Samples | None = None
+    void: str | None = None  # Why it does not count. It then has no samples.
+    footprints: tuple[Footprint, Footprint] | None = None  # Of base and head, in a job's first pair that counts.
+    seconds: float = 0  # Its share of the card's time.
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimingRule:
+    """The settings by which a job's times are judged. They travel with the times, which decide on further jobs."""
+
+    least_change: float = Settings.least_change
+    budget: float = Settings.timing_budget
+    same_code: bool = Settings.same_code
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +216,8 @@ class Results:
     suite_ops: list[str] = field(default_factory=list)  # Every op that the suite has, selected or not.
     seconds: dict[str, float] = field(default_factory=dict)  # Of the card's time, for each op.
     expected: int = 0  # Tries announced, for progress.
+    pairs: list[Pair] = field(default_factory=list)
+    timing_rule: TimingRule | None = None
 
     def extend(self, other: "Results") -> None:
         self.tries += other.tries
@@ -172,6 +228,19 @@ class Results:
         for op, seconds in other.seconds.items():
             self.seconds[op] = self.seconds.get(op, 0) + seconds
         self.expected += other.expected
+        self.pairs += other.pairs
+        self.timing_rule = self.timing_rule or other.timing_rule
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairedTest:
+    """The cases of one benchmark test that a paired job times."""
+
+    head: str  # The test's id on each side.
+    base: str
+    ops: tuple[str, ...]
+    names: tuple[tuple[str, str], ...]  # Of each case, on the head and on the base.
+    has_reference: bool = False  # Each of them comes with a reference, which need not be timed again.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,6 +255,12 @@ class Task:
     cold_rounds: int = 0  # So many rounds, the first, start with empty caches and without context.
     in_context: bool = False  # First run the cases that precede them in their op or file, unrecorded.
     paired: bool = False  # Base and head take turns on the card, so the job needs both commits.
+    timed: tuple[PairedTest, ...] = ()  # What a paired job times, in `rounds` pairs of processes.
+    look: int = 0  # How many rounds of paired jobs came before it.
+
+    def covers(self, ops: Collection[str]) -> bool:
+        """Whether a case of these ops is this job's."""
+        return (self.ops is None or any(op in self.ops for op in ops)) and not any(op in self.without for op in ops)
 
 
 @dataclass(frozen=True, kw_only=True)

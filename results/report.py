@@ -40,6 +40,22 @@ class Standing(StrEnum):
     UNDECIDED = "undecided"
 
 
+class Clock(StrEnum):
+    DEVICE = "device"
+    HOST = "host"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slowdown:
+    """What a later run needs to tell that a slowdown is gone."""
+
+    clock: Clock
+    base_us: float
+    head_us: float
+    interval: tuple[float, float]  # Of the change, as fractions.
+    base_code: str | None = None  # The digest of what the base ran, if the head's differed.
+
+
 WARNINGS = (Kind.FLAKY, Kind.DRIFT, Kind.COVERAGE_DROP)
 FAILURES = (Kind.FAILURE, Kind.CRASH, Kind.TIMEOUT)
 
@@ -60,6 +76,7 @@ class Finding:
     command: str = ""  # Reproduces it.
     excuse: str | None = None  # Who accepted or quarantined it, and why. Not stored: decisions can come later.
     baseline: Work | None = None  # For more work, the base's counts.
+    slowdown: Slowdown | None = None
     file: str | None = None  # For a coverage drop.
     lines: tuple[int, ...] = ()
     statements: tuple[str, ...] = ()  # Those lines' text, by which they are found again after edits.
@@ -135,6 +152,12 @@ class Benchmark:
     bytes_moved: int | None = None
     torch_ops: int | None = None
     standing: Standing | None = None  # Of its device time; none without a base or a time.
+    change: float | None = None  # From base to head, by paired timing: 0.05 is 5% slower.
+    interval: tuple[float, float] | None = None  # Of that change, at 99%.
+    host_standing: Standing | None = None
+    host_change: float | None = None
+    host_interval: tuple[float, float] | None = None
+    pairs: int = 0  # Of processes, behind those changes.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from results.records import Environment, Origin
-from results.report import Carried, OpSummary
+from results.report import Carried, OpSummary, Standing
 
 NOT_MEASURED = "–"
 
@@ -34,6 +34,16 @@ def duration(microseconds: float | None) -> str:
     if microseconds is None:
         return NOT_MEASURED
     return f"{microseconds:.1f} µs" if microseconds < 1000 else f"{microseconds / 1000:,.2f} ms"
+
+
+def change(fraction: float, interval: tuple[float, float] | None) -> str:
+    return f"{fraction:+.1%}" + (f" ({interval[0]:+.1%} to {interval[1]:+.1%})" if interval else "")
+
+
+def standing(word: Standing | None, fraction: float | None, interval: tuple[float, float] | None) -> str:
+    if word is None:
+        return NOT_MEASURED
+    return word if fraction is None else f"{word} {change(fraction, interval)}"
 
 
 def age(carried: Carried) -> str:
@@ -79,4 +89,5 @@ def op_speedup(op: OpSummary) -> str:
 
 def environment(seen: Environment) -> str:
     card = f"{seen.card}, driver {seen.driver}" if seen.origin is Origin.MEASURED else "interpreted on the CPU"
-    return f"{card}; Python {seen.python}, torch {seen.torch}, Triton {seen.triton}"
+    triton = f"Triton {seen.triton}" if seen.triton else "no Triton"
+    return f"{card}; Python {seen.python}, torch {seen.torch}, {triton}"

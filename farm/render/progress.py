@@ -43,18 +43,32 @@ class ProgressView:
             by_device[each.job.device].append(each)
             if self._log_lines and each.job.state.is_final and each.job.id not in self._logged:
                 self._logged.add(each.job.id)
-                ending = "reused" if each.job.reused_from else "fault" if each.job.fault else count(each.tried, "case")
-                self._console.print(f"{each.job.device}: {describe(each.job)}: {ending}", soft_wrap=True)
+                self._console.print(f"{each.job.device}: {describe(each.job)}: {_ending(each)}", soft_wrap=True)
         for device, own in by_device.items():
             if device not in self._tasks:
                 self._tasks[device] = self._bars.add_task(device, doing="")
             running = [each for each in own if each.job.state is JobState.LEASED]
             done = sum(each.job.state.is_final for each in own)
             done_now = sum(min(0.99, each.tried / each.expected) for each in running if each.expected)
-            doing = ", ".join(f"{describe(each.job)} {each.tried}/{each.expected or '?'}" for each in running[:2])
+            doing = ", ".join(map(_doing, running[:2]))
             waiting = "waiting for the worker" if done < len(own) else ""
             self._bars.update(self._tasks[device], total=len(own), completed=done + done_now, doing=doing or waiting)
 
 
+def _ending(progress: "Progress") -> str:
+    job = progress.job
+    if job.reused_from or job.fault:
+        return "reused" if job.reused_from else "fault"
+    return count(sum(len(test.names) for test in job.task.timed) if job.task.paired else progress.tried, "case")
+
+
+def _doing(progress: "Progress") -> str:
+    return describe(progress.job) + (
+        "" if progress.job.task.paired else f" {progress.tried}/{progress.expected or '?'}"
+    )
+
+
 def describe(job: Job) -> str:
+    if job.task.paired:
+        return f"timing base and head in turn, look {job.task.look + 1}"
     return f"{job.task.kind} {'retries ' if job.is_retry else ''}of the {job.side}"

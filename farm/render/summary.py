@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from results.plan import BY_HAND
-from results.report import Finding, Kind, Report, Verdict, counts_against
+from results.report import Finding, Kind, Report, Standing, Verdict, counts_against
 from results.runs import Run
 from results.wording import count, some
 
@@ -52,7 +52,7 @@ def subject(run: Run) -> str:
 
 
 def remarks(report: Report) -> list[str]:
-    """Why these ops ran, what a sweep says of selection, and the run's notes."""
+    """Why these ops ran, what a sweep says of selection, how times stand, and the run's notes."""
     reasons = {op: reason for plan in report.run.plans.values() for op, reason in plan.reasons.items()}
     by_reason: dict[str, list[str]] = {}
     for op, reason in reasons.items():
@@ -64,7 +64,17 @@ def remarks(report: Report) -> list[str]:
         ops = sorted({finding.op or "" for finding in report.findings if finding.missed})
         which = f": {some(ops)}" if ops else ""
         lines.append(f"Selection missed {count(report.selection_misses, 'failure')} that this sweep found{which}.")
-    return [*lines, *report.notes]
+    return [*lines, *_standings(report), *report.notes]
+
+
+def _standings(report: Report) -> Iterator[str]:
+    cases = {(each.device, each.case): each for each in report.benchmarks}.values()
+    for clock, tally in {
+        "Device": Counter(each.standing for each in cases),
+        "Host": Counter(each.host_standing for each in cases),
+    }.items():
+        if words := [f"{tally[standing]:,} {standing}" for standing in Standing if tally[standing]]:
+            yield f"{clock} time against the base: {', '.join(words)}."
 
 
 def headline(report: Report) -> str:

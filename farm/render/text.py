@@ -9,7 +9,7 @@ from rich.text import Text
 
 from farm.render.summary import Group, grouped, headline, plain, remarks, subject
 from results import wording
-from results.report import Report, Verdict, counts_against
+from results.report import Benchmark, Kind, Report, Standing, Verdict, counts_against
 
 COLOURS = {
     Verdict.PASS: "green",
@@ -21,6 +21,7 @@ MAX_GROUPS = 30
 MAX_CASES = 3
 MAX_ROWS = 40
 MAX_CARRIED = 5
+NOTABLE = (Standing.SLOWER, Standing.FASTER, Standing.UNDECIDED)
 
 
 def print_report(console: Console, report: Report) -> None:
@@ -35,7 +36,8 @@ def print_report(console: Console, report: Report) -> None:
         line(f"{'✗' if blocks else '!'} new {_title(group)}", "bold red" if blocks else "bold yellow")
         for finding in group.findings[:MAX_CASES]:
             line(f"    {finding.case}")
-            for text in list(filter(str.strip, finding.message.splitlines()))[:4]:
+            causes = finding.detail.splitlines() if finding.kind is Kind.SLOWDOWN else []
+            for text in list(filter(str.strip, finding.message.splitlines()))[:4] + causes:
                 line(f"      {text[:300]}", "dim")
             line(f"      $ {finding.command}", "cyan")
         if rest := group.findings[MAX_CASES:]:
@@ -57,6 +59,7 @@ def print_report(console: Console, report: Report) -> None:
 
     _print_table(console, ["op", "device", "accuracy", "speedup", "coverage"], _op_rows(report))
     _print_table(console, ["benchmark", "device", "device time", "host time", "speedup"], _time_rows(report))
+    _print_table(console, ["against the base", "device", "device time", "host time", "pairs"], _change_rows(report))
     _print_table(console, ["not run here", "device", "accuracy", "speedup", "age"], _carried_rows(report), MAX_CARRIED)
     line()
     for device, environment in report.environments:
@@ -104,6 +107,22 @@ def _time_rows(report: Report) -> list[list[str]]:
         ]
         for each in report.benchmarks
         if each.device_us is not None
+    ]
+
+
+def _change_rows(report: Report) -> list[list[str]]:
+    def gravity(each: Benchmark) -> int | None:
+        return next((rank for rank, word in enumerate(NOTABLE, 1) if word in (each.standing, each.host_standing)), None)
+
+    return [
+        [
+            each.case.partition("::")[2],
+            each.device,
+            wording.standing(each.standing, each.change, each.interval),
+            wording.standing(each.host_standing, each.host_change, each.host_interval),
+            str(each.pairs),
+        ]
+        for each in sorted(filter(gravity, report.benchmarks), key=lambda each: gravity(each) or 0)
     ]
 
 

@@ -9,21 +9,26 @@ from statistics import mean, median
 from typing import Any
 
 import pytest
-import triton.testing
 
 from .calls import describe_call, describe_inputs
+from .collection import Collection
 from .compiling import CompileWatch, claim, forget_tuning
 from .counting import WorkCounter
+from .device import HAS_TRITON
 from .events import Events
+from .executed import Places
+from .footprint import footprint
 from .identity import printable
+from .seeds import own_numbers
 from .timing import Call, Timer
+from .tuning import remember_tuning
 
 PLACEHOLDER_MS = 1.0  # What `do_bench` returns where nothing was timed. It is never stored.
 TIMERS = ("do_bench", "do_bench_cudagraph")
 
 
 class Bench:
-    def __init__(self, request: dict[str, Any], events: Events) -> None:
+    def __init__(self, request: dict[str, Any], collection: Collection, events: Events) -> None:
         torch_device = request["torch_device"]
         self._events = events
         self._claims: str | None = request["helping"]  # In a helper, the folder where helpers claim cases.
@@ -36,29 +41,34 @@ class Bench:
         self._counter: WorkCounter | None = None
         self._names: Counter[str] = Counter()
         self._busy = False
-        for name in TIMERS:
-            if hasattr(triton.testing, name):
-                setattr(triton.testing, name, self._replacing(getattr(triton.testing, name)))
-        if not (torch_device and self._records):
-            forget_tuning()
-        if not torch_device:
-            self._adapt_interpreter()
-
-    def _adapt_interpreter(self) -> None:
-        from triton.runtime.autotuner import Autotuner
-
-        # With nothing to time, all configurations tie and the first is taken.
-        Autotuner._bench = lambda *_, **__: [PLACEHOLDER_MS] * 3
-        if self._records:
+        self._places = Places(request["checkout"])
+        self._collection = collection
+        self._timed: dict[str, Any] | None = request["timed"]  # In a paired job, the cases wanted of each test.
+        if HAS_TRITON:
+            self._adapt_triton(request["tuning"])
+        if self._records and not torch_device:
             try:
                 self._counter = WorkCounter()
             except (AttributeError, ImportError) as error:
-                self._events.send("fault", message=f"cannot count work under Triton {triton.__version__}: {error}")
+                self._events.send("fault", message=f"cannot count work under this Triton: {error}")
+
+    def _adapt_triton(self, tuning_folder: str) -> None:
+        import triton.testing
+        from triton.runtime.autotuner import Autotuner
+
+        for name in TIMERS:
+            if hasattr(triton.testing, name):
+                setattr(triton.testing, name, self._replacing(getattr(triton.testing, name)))
+        forget_tuning()
+        if not self._timer:  # With nothing to time, all configurations tie and the first is taken.
+            Autotuner._bench = lambda *_, **__: [PLACEHOLDER_MS] * 3
+        elif self._records:
+            remember_tuning(tuning_folder)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
         self._names.clear()
-        self._test, self._calls = item.nodeid, 0
+        self._test, self._calls = self._collection.cases[item]["id"], 0
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self) -> Generator[None, Any, None]:
@@ -91,7 +101,8 @@ class Bench:
             raise TypeError("farm_bench takes functions, not their results: farm_bench(lambda: op(x))")
         declared = {key: int(value) for key, value in {"bytes": bytes, "flops": flops}.items() if value is not None}
         named = {} if name is None else {"name": str(name)}
-        self._send(describe_call(fn) | named | declared | self._measure(fn, reference))
+        call: dict[str, Any] = describe_call(fn) | named | declared
+        self._send(call | self._measure(fn, reference if self._timed is None else None, self._is_wanted(call["name"])))
 
     def _replacing(self, original: Callable[..., Any]) -> Callable[..., Any]:
         signature = inspect.signature(original)
@@ -106,39 +117,54 @@ class Bench:
             if is_tuning and self._timer:
                 options["fn"]()  # A helper compiles the candidate; which one wins does not matter.
             elif not is_tuning:
-                measured = self._measure(_clearing_grads(options["fn"], options.get("grad_to_none")), None)
+                fn = _clearing_grads(options["fn"], options.get("grad_to_none"))
                 if self._reference_first:
-                    self._pair(describe_inputs(options["fn"], sys._getframe(1)) | measured)
+                    samples = self._pair(describe_inputs(options["fn"], sys._getframe(1)), fn)
                 else:
-                    self._send(describe_call(options["fn"]) | measured)
-                times = measured["samples"] and [us / 1e3 for us in measured["samples"]["device_us"]]
+                    call = describe_call(options["fn"])
+                    call |= self._measure(fn, None, self._is_wanted(call["name"]))
+                    self._send(call)
+                    samples = call["samples"]
+                times = samples and [us / 1e3 for us in samples["device_us"]]
             return _as_do_bench(times or [PLACEHOLDER_MS], options.get("quantiles"), options.get("return_mode", "mean"))
 
         return do_bench
 
-    def _measure(self, fn: Call, reference: Call | None) -> dict[str, Any]:
-        self._events.send("measuring")
-        self._busy = True
-        try:
-            self._calls += 1
-            if not self._claims or claim(self._claims, f"{self._test} {self._calls}"):
-                self._watch.first_call(fn)  # It compiles and tunes, and is no part of the op's work.
-            samples = self._timer.time(fn, reference) if self._timer and self._records else None
-            work = self._counter.count(fn) if self._counter else None
-        finally:
-            self._busy = False
-        return {"samples": samples, "work": work}
+    def _is_wanted(self, name: str) -> bool:
+        return self._timed is None or self._next_name(name) in self._timed[self._test]["names"]
 
-    def _pair(self, call: dict[str, Any]) -> None:
-        """Of two successive calls on the same inputs, the first is the reference."""
+    def _measure(self, fn: Call, reference: Call | None, is_wanted: bool) -> dict[str, Any]:
+        self._events.send("measuring")
+        self._calls += 1
+        measured: dict[str, Any] = {"samples": None}
+        # How often an op is called depends on its speed. If it draws numbers, later inputs must not.
+        with own_numbers(self._test):
+            self._busy = True
+            try:
+                if is_wanted and (not self._claims or claim(self._claims, f"{self._test} {self._calls}")):
+                    self._watch.first_call(fn)  # It compiles and tunes, and is no part of the op's work.
+                if is_wanted and self._timer and self._records:
+                    measured["footprint"] = footprint(fn, self._places, host_is_timed=not self._timer.has_events)
+                    measured["samples"] = self._timer.time(fn, reference)
+                if self._counter:
+                    measured["work"] = self._counter.count(fn)
+            finally:
+                self._busy = False
+        return measured
+
+    def _pair(self, call: dict[str, Any], fn: Call) -> Any:
+        """Of two successive calls on the same inputs, the first is the reference. Returns this one's samples."""
         if not self._waiting or self._waiting["name"] != call["name"]:
             self._send_waiting()
-            self._waiting = call
-            return
-        if call["samples"]:
+            is_reference = bool(self._timed and self._timed[self._test]["has_reference"])
+            self._waiting = call | self._measure(fn, None, not is_reference and self._is_wanted(call["name"]))
+            return self._waiting["samples"]
+        call |= self._measure(fn, None, self._is_wanted(call["name"]))
+        if call["samples"] and self._waiting["samples"]:
             call["samples"]["reference_us"] = self._waiting["samples"]["device_us"]
         self._waiting = None
         self._send(call)
+        return call["samples"]
 
     def _send_waiting(self) -> None:
         if self._waiting:
@@ -147,9 +173,12 @@ class Bench:
 
     def _send(self, call: dict[str, Any]) -> None:
         if self._records:
+            self._events.send("measured", **call | {"name": self._next_name(call["name"])})
             self._names[call["name"]] += 1
-            repeat = self._names[call["name"]]
-            self._events.send("measured", **call | {"name": printable(call["name"]) + f"#{repeat}" * (repeat > 1)})
+
+    def _next_name(self, name: str) -> str:
+        repeat = self._names[name] + 1
+        return printable(name) + f"#{repeat}" * (repeat > 1)
 
 
 def _calling_files() -> Iterator[str]:

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from .collection import Collection
+from .device import synchronize
 from .events import Events, shorten
 from .lines import LineRecorder
 from .seeds import own_numbers, seed_case
@@ -116,7 +117,7 @@ class CaseReporter:
             return failure
         if device := self._request["torch_device"]:
             try:
-                getattr(torch, device).synchronize()
+                synchronize(device)
             except Exception as error:
                 return failure or f"{type(error).__name__}: {error}"
         return None

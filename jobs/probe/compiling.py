@@ -48,7 +48,10 @@ def _changed_at(folder: str) -> int | None:
 
 
 def forget_tuning() -> None:
-    """A configuration that won on a shared card, or with nothing timed, must not be kept for benchmarks."""
+    """A configuration that won on a shared card, or with nothing timed, must not be kept for benchmarks.
+
+    They keep their own, in `tuning.py`.
+    """
     from triton.runtime.autotuner import Autotuner
 
     Autotuner.check_disk_cache = lambda _self, _key, _configs, benchmark: benchmark()

@@ -5,6 +5,8 @@ from typing import Any
 
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .device import HAS_TRITON
+
 # The interpreter's memory operations: the positions of their pointers and masks, and their trips to memory.
 ACCESSES = {
     "create_masked_load": (0, 1, 1),
@@ -17,11 +19,13 @@ ACCESSES = {
 class WorkCounter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
-
         self._launches = self._bytes = 0
         self._torch_ops: list[str] = []
         self._in_kernel = False
+        if not HAS_TRITON:
+            return
+        from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
+
         GridExecutor.__call__ = self._counting_launches(GridExecutor.__call__)
         for name, positions in ACCESSES.items():
             setattr(InterpreterBuilder, name, self._counting_bytes(getattr(InterpreterBuilder, name), *positions))

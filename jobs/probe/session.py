@@ -11,9 +11,11 @@ import torch
 from .bench import Bench
 from .cases import CaseReporter
 from .collection import Collection
+from .device import card_module
 from .events import Events
 from .library import Library
 from .lines import LineRecorder
+from .turns import Turn
 
 # Slow modules that torch and Triton import on first use, in `assert_close` and at the first launch.
 LAZY_MODULES = ("sympy", "triton.runtime.interpreter")
@@ -26,6 +28,8 @@ def run(request: dict[str, Any], events: Events) -> None:
     os.environ.update(request["variables"])
     if request["threads"]:
         torch.set_num_threads(request["threads"])
+    if request["torch_device"]:
+        card_module(request["torch_device"])
     library = Library(Path(request["checkout"]), root, request["source"])
     library.put_first_on_path()
 
@@ -34,8 +38,9 @@ def run(request: dict[str, Any], events: Events) -> None:
     plugins = [
         collection,
         CaseReporter(request, collection, lines, events),
-        Bench(request, events),
+        Bench(request, collection, events),
         HonestyCheck(library, events, on_card=bool(request["torch_device"])),
+        *([Turn(request, events)] if request["turn"] else []),
     ]
     options = [f"--rootdir={root}", "--tb=short", "--color=no", *(f"--ignore={path}" for path in request["ignore"])]
     status = pytest.main(

@@ -8,6 +8,8 @@ from results.rules.accuracy import broken_imports
 from results.rules.history import histories
 from results.rules.lines import Code
 from results.rules.performance import added_work
+from results.rules.slowdowns import is_gone
+from results.rules.timing import timings
 from results.runs import Comparison
 
 
@@ -29,6 +31,8 @@ class _Look:
         self._all_imported = not broken_imports(self._cases)
         self._ops = report.run.ops[comparison.device]
         self._work = {each.id: each.work for each in comparison.head.results.measurements}
+        self._timings = {each.head.id: each for each in timings(comparison)}
+        self._least_change = report.run.settings.least_change
         self._missed = {
             each.file: {code.files[each.file].text[line - 1].strip() for line in each.missed}
             for each in report.coverage
@@ -40,6 +44,9 @@ class _Look:
         if finding.kind is Kind.MORE_WORK:
             work = self._work.get(finding.case)
             return bool(work and finding.baseline and not added_work(work, finding.baseline))
+        if finding.kind is Kind.SLOWDOWN:
+            timing = self._timings.get(finding.case)
+            return bool(timing and finding.slowdown and is_gone(finding.slowdown, timing, self._least_change))
         if finding.kind is Kind.COVERAGE_DROP:
             return (
                 covered

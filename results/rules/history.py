@@ -1,10 +1,12 @@
 """The tries of each case on one side, and which case of the base a case of the head continues."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
-from results.records import Case, Outcome, Try
+from results.records import Case, Measurement, Outcome, Try
+from results.runs import Comparison
 
 
 @dataclass(frozen=True)
@@ -81,3 +83,30 @@ def _with_added_parameters(added: Histories, gone: Histories) -> Histories:
             if match := by_params.get(tuple(param for param in history.case.params if param[0] in names)):
                 found[case] = match
     return found
+
+
+def counterparts(comparison: Comparison) -> Iterator[tuple[Measurement, Measurement]]:
+    """Each measurement of the head with the base's of the same case."""
+    head, base = comparison.head.results, comparison.base.results
+    before = _by_test(base.measurements)
+    was = ancestors(histories(head.tries), histories(base.tries))
+    for test, now in _by_test(head.measurements).items():
+        # Under a new parameter a test's cases are other work than its old ones.
+        if test in was and len(was[test].case.params) == len(next(iter(now.values())).case.params):
+            then = before[was[test].case.id]
+            yield from ((now[name], then[name]) for name in now if name in then)
+            if len(now) == len(then) == 1 and now.keys() != then.keys():  # Only a variable or a label changed.
+                (new,), (old,) = now.values(), then.values()
+                if _inputs(new.name) == _inputs(old.name):
+                    yield new, old
+
+
+def _inputs(name: str) -> list[str]:
+    return re.findall(r"\w+\[[\d, ]*\]|\b\d[\d.]*", name)
+
+
+def _by_test(measurements: list[Measurement]) -> dict[str, dict[str, Measurement]]:
+    by_test: dict[str, dict[str, Measurement]] = defaultdict(dict)
+    for measurement in measurements:
+        by_test[measurement.case.id].setdefault(measurement.name, measurement)
+    return by_test

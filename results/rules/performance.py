@@ -1,13 +1,14 @@
 """Speedups on a card, and added work under the interpreter."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from statistics import geometric_mean, median
+from typing import Any
 
-from results.records import Measurement, Work
-from results.report import Benchmark, Finding, Kind
-from results.rules.history import ancestors, histories
+from results.records import Work
+from results.report import Benchmark, Clock, Finding, Kind, Standing
+from results.rules.history import counterparts
+from results.rules.timing import Timing
 from results.runs import Comparison
 
 
@@ -17,7 +18,8 @@ def summarise_speedups(speedups: Iterable[float | None]) -> tuple[float | None, 
     return (geometric_mean(measured), min(measured)) if measured else (None, None)
 
 
-def benchmarks(comparison: Comparison, wrong_ops: Collection[str]) -> Iterator[Benchmark]:
+def benchmarks(comparison: Comparison, timings: Sequence[Timing], wrong_ops: Collection[str]) -> Iterator[Benchmark]:
+    compared = {timing.head.id: _standings(timing) for timing in timings}
     by_case = defaultdict(list)
     for measurement in comparison.head.results.measurements:
         by_case[measurement.id].append(measurement)
@@ -26,6 +28,7 @@ def benchmarks(comparison: Comparison, wrong_ops: Collection[str]) -> Iterator[B
         processes = [measurement.samples for measurement in measurements if measurement.samples]
         device_us = _typical(samples.device_us for samples in processes)
         reference_us = _typical(samples.reference_us for samples in processes)
+        without_base: dict[str, Any] = {"standing": Standing.NEW} if processes and comparison.base.jobs else {}
         for op in first.case.ops:
             yield Benchmark(
                 op=op,
@@ -42,7 +45,19 @@ def benchmarks(comparison: Comparison, wrong_ops: Collection[str]) -> Iterator[B
                 launches=first.work.launches if first.work else None,
                 bytes_moved=first.work.bytes_moved if first.work else None,
                 torch_ops=len(first.work.torch_ops) if first.work else None,
+                **compared.get(case, without_base),
             )
+
+
+def _standings(timing: Timing) -> dict[str, Any]:
+    fields: dict[str, Any] = {"pairs": timing.pairs}
+    for clock, judged in timing.clocks.items():
+        prefix = "host_" if clock is Clock.HOST else ""
+        fields[f"{prefix}standing"] = judged.standing
+        if judged.change:  # Further digits would say nothing, and take most of a report's space.
+            fields[f"{prefix}change"] = round(judged.change.fraction, 5)
+            fields[f"{prefix}interval"] = tuple(round(end, 5) for end in judged.change.interval)
+    return fields
 
 
 def _typical(processes: Iterable[tuple[float, ...]]) -> float | None:
@@ -67,7 +82,7 @@ def added_work(head: Work, base: Work) -> list[str]:
 
 
 def more_work(comparison: Comparison) -> Iterator[Finding]:
-    for head, base in paired(comparison):
+    for head, base in counterparts(comparison):
         if head.work and base.work and (growth := added_work(head.work, base.work)):
             for op in head.case.ops:
                 yield Finding(
@@ -81,30 +96,3 @@ def more_work(comparison: Comparison) -> Iterator[Finding]:
                     test=head.case.id if head.case.id == base.case.id else None,
                     baseline=base.work,
                 )
-
-
-def paired(comparison: Comparison) -> Iterator[tuple[Measurement, Measurement]]:
-    """Each measurement of the head with the base's of the same case."""
-    head, base = comparison.head.results, comparison.base.results
-    before = _by_test(base.measurements)
-    was = ancestors(histories(head.tries), histories(base.tries))
-    for test, now in _by_test(head.measurements).items():
-        # Under a new parameter a test's cases are other work than its old ones.
-        if test in was and len(was[test].case.params) == len(next(iter(now.values())).case.params):
-            then = before[was[test].case.id]
-            yield from ((now[name], then[name]) for name in now if name in then)
-            if len(now) == len(then) == 1 and now.keys() != then.keys():  # Only a variable or a label changed.
-                (new,), (old,) = now.values(), then.values()
-                if _inputs(new.name) == _inputs(old.name):
-                    yield new, old
-
-
-def _inputs(name: str) -> list[str]:
-    return re.findall(r"\w+\[[\d, ]*\]|\b\d[\d.]*", name)
-
-
-def _by_test(measurements: list[Measurement]) -> dict[str, dict[str, Measurement]]:
-    by_test: dict[str, dict[str, Measurement]] = defaultdict(dict)
-    for measurement in measurements:
-        by_test[measurement.case.id].setdefault(measurement.name, measurement)
-    return by_test

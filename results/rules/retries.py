@@ -6,7 +6,8 @@ from enum import Enum, auto
 from math import comb
 
 from results.records import JobKind, Outcome
-from results.rules.history import History, ancestors, histories
+from results.rules.history import Histories, History, ancestors, histories
+from results.rules.timing import paired_jobs
 from results.runs import Comparison, Job, Side, Suite
 
 KNOWN_TRIES = 2  # It failed on both sides.
@@ -57,8 +58,10 @@ def retries(comparison: Comparison) -> list[Job]:
     if comparison.kind is JobKind.COVERAGE or not comparison.is_usable:
         return []
     head = histories(comparison.head.results.tries)
-    bases = ancestors(head, histories(comparison.base.results.tries))
-    asked = {Side.HEAD: _retries_asked(comparison.head), Side.BASE: _retries_asked(comparison.base)}
+    base_histories = histories(comparison.base.results.tries)
+    bases = ancestors(head, base_histories)
+    known = {Side.HEAD: head, Side.BASE: base_histories}
+    asked = {side: _retries_asked(getattr(comparison, side), known[side]) for side in Side}
     groups: dict[tuple[Side, int, bool, bool], set[str]] = defaultdict(set)
     for case, history in head.items():
         if history.case.is_import:  # Its job has tried it again already.
@@ -70,6 +73,8 @@ def retries(comparison: Comparison) -> list[Job]:
             if tried and not tried.never_ran and (rounds := wanted - 1 - asked[side][tried.case.id]) > 0:
                 # A case that passed alone may fail only after its neighbours, as it does under plain pytest.
                 groups[side, rounds, history.ever_passed, is_known and side is Side.BASE].add(tried.case.id)
+    if not groups:  # Paired timing comes last: a retry may yet bring a case's first times.
+        return paired_jobs(comparison)
     first = comparison.head.jobs[0]
     return [
         Job(
@@ -78,6 +83,8 @@ def retries(comparison: Comparison) -> list[Job]:
             side=side,
             task=replace(
                 first.task,
+                ops=_ops_of(cases, known[side], in_context=in_context),
+                without=(),  # The first job may have had only a share of the ops.
                 cases=tuple(sorted(cases)),
                 rounds=rounds,
                 in_context=in_context,
@@ -90,8 +97,18 @@ def retries(comparison: Comparison) -> list[Job]:
     ]
 
 
-def _retries_asked(suite: Suite) -> Counter[str]:
+def _ops_of(cases: set[str], side: Histories, *, in_context: bool) -> tuple[str, ...]:
+    """A case's context includes the other ops' cases in its file."""
+    files = {side[case].case.file for case in cases} if in_context else ()
+    needed = (history.case for case, history in side.items() if case in cases or history.case.file in files)
+    return tuple(sorted({op for case in needed for op in case.ops}))
+
+
+def _retries_asked(suite: Suite, side: Histories) -> Counter[str]:
     asked: Counter[str] = Counter()
-    for job in suite.jobs:
-        asked.update(dict.fromkeys(job.task.cases or (), job.task.rounds) if job.is_retry else {})
+    for task in (job.task for job in suite.jobs if job.is_retry and not job.task.paired):
+        # A job that was split by op may name cases that are another part's.
+        asked.update(
+            {case: task.rounds for case in side.keys() & (task.cases or ()) if task.covers(side[case].case.ops)}
+        )
     return asked

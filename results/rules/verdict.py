@@ -8,10 +8,11 @@ from typing import Any
 
 from results.records import JobKind
 from results.report import Benchmark, FileCoverage, Finding, Kind, OpSummary, Report, Verdict, counts_against
-from results.rules import performance
+from results.rules import performance, slowdowns
 from results.rules.accuracy import Outcomes
 from results.rules.gaps import gaps
 from results.rules.lines import Code, Lines
+from results.rules.timing import timings
 from results.runs import Comparison, JobState, Run, Side
 from results.wording import count, some
 
@@ -38,11 +39,15 @@ def judge(run: Run, comparisons: Sequence[Comparison], code: Code) -> Report:
                     figures[op, comparison.device] |= {word: tally[word] for word in TALLIES}
 
     benchmarks: list[Benchmark] = []
+    notes = [*run.notes, *_notes(comparisons, code)]
     for comparison in usable:
         if comparison.kind is JobKind.PERFORMANCE:
-            findings += performance.more_work(comparison)
+            timed = timings(comparison)
+            findings += [*performance.more_work(comparison), *slowdowns.slowdowns(comparison, timed)]
+            problems += slowdowns.unmeasured(comparison.device, timed)
+            notes += slowdowns.void_notes(comparison.device, timed)
             wrong = {op for (op, device), row in figures.items() if device == comparison.device and row.get("failed")}
-            benchmarks += performance.benchmarks(comparison, wrong)
+            benchmarks += performance.benchmarks(comparison, timed, wrong)
     speedups = defaultdict(list)
     for benchmark in benchmarks:
         speedups[benchmark.op, benchmark.device].append(benchmark.speedup)
@@ -82,7 +87,7 @@ def judge(run: Run, comparisons: Sequence[Comparison], code: Code) -> Report:
         benchmarks=tuple(benchmarks),
         environments=tuple(environments.items()),
         problems=tuple(dict.fromkeys(problems)),
-        notes=(*run.notes, *_notes(comparisons, code)),
+        notes=tuple(notes),
     )
 
 

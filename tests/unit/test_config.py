@@ -32,6 +32,9 @@ def test_however_a_path_is_spelled(spelling):
         (CLEAN + "timeout = -1", "timeout = -1: expected a number of seconds"),
         (CLEAN + "timeout = nan", "expected a number of seconds"),
         (CLEAN + "timeout = true", "expected a number of seconds"),
+        (CLEAN + "least_change = 2", 'like 0.02, or a percentage like "2%"'),
+        (CLEAN + 'least_change = "0%"', "between 0 and 1"),
+        (CLEAN + 'same_code = "no"', "expected true or false"),
         (CLEAN + 'ops = "files"', 'expected "marker" or "file"'),
         (CLEAN + 'benchmarks = ["../other"]', "inside it"),
         (CLEAN + 'benchmarks = ["C:/bench"]', "relative"),
@@ -48,6 +51,11 @@ def test_errors_name_the_file_and_the_cause(text, message):
     with pytest.raises(BadInput, match=r"^my\.toml: ") as error:
         parse(text.encode(), "my.toml")
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize("spelling", ["0.05", '"5%"', '"5.0 %"'])
+def test_however_the_least_change_is_spelled(spelling):
+    assert parse(f"{CLEAN}least_change = {spelling}".encode(), "file").least_change == 0.05
 
 
 @given(st.integers(0, len(CLEAN)), st.binary(max_size=6))

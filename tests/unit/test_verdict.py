@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from results.plan import Plan
-from results.records import Executed, JobKind, Measurement, Samples
+from results.records import Executed, JobKind, Measurement, Samples, Task
 from results.rules.lines import Code
 from results.rules.retries import retries
 from results.rules.source import FileChange, Hunk, read_source
@@ -88,6 +88,15 @@ def test_retries_end_and_blame_needs_repeated_failure_and_as_many_tries_on_the_b
         head, base = current.head.results.tries, current.base.results.tries
         assert sum(each.outcome.is_bad for each in head) >= 2
         assert len(base) >= len(head)
+
+
+def test_a_retry_names_its_own_ops_whatever_share_the_first_job_had():
+    failing, neighbour = case(op="mul"), case("test_sub", op="sub")
+    for outcomes, ops in {"F": ("mul",), "F.": ("mul", "sub")}.items():
+        both = comparison(tries(failing, outcomes) + tries(neighbour, "."), [])
+        share = replace(both.head.jobs[0], task=Task(kind=JobKind.ACCURACY, without=("mul",)))
+        (job,) = retries(replace(both, head=replace(both.head, jobs=(share,))))
+        assert (job.task.ops, job.task.without, job.task.cases) == (ops, (), (failing.id,))
 
 
 def test_a_fault_is_never_a_finding_and_regressed_outranks_it():

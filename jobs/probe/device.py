@@ -1,0 +1,20 @@
+"""torch's module for a vendor's card, and Triton if the library has it."""
+
+import importlib
+import importlib.util
+from typing import Any
+
+import torch
+
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+def card_module(torch_device: str) -> Any:
+    if not hasattr(torch, torch_device):
+        importlib.import_module(f"torch_{torch_device}")  # As `torch_ptpu` adds `torch.ptpu`.
+    return getattr(torch, torch_device)
+
+
+def synchronize(torch_device: str) -> None:
+    if torch_device != "cpu":
+        card_module(torch_device).synchronize()

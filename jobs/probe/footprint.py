@@ -1,0 +1,112 @@
+"""What one call asks of the card and of the host. Whatever can't be read leaves a digest empty, and is then timed."""
+
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .executed import ExecutedPython, Places
+from .launches import LAUNCHER_ARGUMENTS, code_digest, describe_arguments, explain, long_digest, watching_launches
+from .seeds import seed_all
+
+MAX_KERNELS = 8
+
+
+def footprint(fn: Callable[[], Any], places: Places, *, host_is_timed: bool) -> dict[str, Any]:
+    """Calls `fn` twice. With `host_is_timed`, device time includes the host's, so it takes equal Python too."""
+    python, device = ExecutedPython(places), _DeviceWork(places)
+    try:
+        with torch.autograd.set_multithreading_enabled(False):  # A backward pass must run where it is watched.
+            seed_all(0)  # A random op passes its generator's state to its kernel.
+            python.watch(fn)
+            if python.is_compiled:
+                return {}
+            seed_all(0)
+            device.watch(fn)
+    except Exception:  # If the op itself is at fault, timing it will show that.
+        traceback.print_exc()
+        return {}
+    is_read = device.is_read and not python.hides_work and python.native_launches <= device.launches
+    return {
+        "device": long_digest([device.steps, host_is_timed and python.digest]) if is_read else None,
+        "python": python.digest,
+        "launches": device.launches,
+        "kernels": list(device.kernels.values())[:MAX_KERNELS],
+        "torch_ops": sorted(device.torch_ops.items()),
+        "python_calls": python.calls,
+        "python_lines": python.lines,
+    }
+
+
+class _DeviceWork(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, places: Places) -> None:
+        super().__init__()
+        self._places = places
+        self._codes: dict[Any, str | None] = {}
+        self._streams: dict[Any, int] = {}
+        self._is_suspended = False
+        self._resumed_by: list[FrameType] = []
+        self.steps: list[Any] = []
+        self.launches = 0
+        self.kernels: dict[str, dict[str, Any]] = {}
+        self.torch_ops: Counter[str] = Counter()
+        self.is_read = True
+
+    def watch(self, fn: Callable[[], Any]) -> None:
+        profiler = sys.getprofile()
+        with watching_launches(self._note_launch), self:
+            sys.setprofile(self._follow_into_library)
+            try:
+                fn()
+            finally:
+                sys.setprofile(profiler)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Skipping it would first import it, which takes seconds.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not getattr(func, "is_view", False):
+            self.torch_ops[str(func).removesuffix(".default")] += 1
+            self._note(lambda: (str(func), describe_arguments([args, kwargs])))
+        self._is_suspended = True
+        try:
+            return func(*args, **(kwargs or {}))
+        finally:
+            self._is_suspended = False
+
+    def _follow_into_library(self, frame: FrameType, event: str, _argument: Any) -> None:
+        """torch suspends a mode inside an op. If the library implements that op, what it dispatches counts too."""
+        if event == "call" and self._is_suspended and self._places.is_librarys(frame.f_code):
+            self._is_suspended = False
+            self._resumed_by.append(frame)
+            self.__enter__()
+        elif event == "return" and self._resumed_by and self._resumed_by[-1] is frame:
+            self.__exit__(None, None, None)
+            self._resumed_by.pop()
+            self._is_suspended = True
+
+    def _note_launch(self, kernel: Any, args: Sequence[Any]) -> None:
+        self.launches += 1
+        self._note(lambda: self._describe_launch(kernel, args))
+
+    def _describe_launch(self, kernel: Any, args: Sequence[Any]) -> Any:
+        if kernel not in self._codes:
+            self._codes[kernel] = code_digest(kernel)
+        code, grid, stream = self._codes[kernel], args[:3], self._streams.setdefault(args[3], len(self._streams))
+        if kernel.name not in self.kernels:
+            self.kernels[kernel.name] = explain(kernel, grid) | {"code": code}
+        # If a vendor's launcher takes its arguments in another order, ours would be the wrong ones.
+        self.is_read &= code is not None and args[5] is kernel.packed_metadata
+        return code, grid, stream, describe_arguments(args[LAUNCHER_ARGUMENTS:])
+
+    def _note(self, describe: Callable[[], Any]) -> None:
+        try:
+            self.steps.append(describe())
+        except Exception:  # A sparse tensor, or a Triton that is laid out differently.
+            self.is_read = False

@@ -1,0 +1,66 @@
+"""Keeps the autotuner's timing of each candidate, by its compiled code and its arguments.
+
+Left alone, an autotuner picks among near equals by chance. With this, equal code and candidates give the same winner
+on base and head, and a fresh process does not tune again.
+"""
+
+import contextlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .launches import code_digest, describe_arguments, long_digest
+
+
+def remember_tuning(folder: str) -> None:
+    with contextlib.suppress(AttributeError, ImportError):  # Then tuning may differ, and the case is timed.
+        from triton.runtime.autotuner import Autotuner
+
+        Autotuner._bench = _remembering(Autotuner._bench, _Timings(Path(folder)))
+
+
+class _Timings:
+    """A file for each kernel's name, with a line for each timing."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._kernels: dict[str, dict[str, Any]] = {}
+
+    def of(self, kernel: str) -> dict[str, Any]:
+        if kernel not in self._kernels:
+            timings = self._kernels[kernel] = {}
+            with contextlib.suppress(OSError):
+                for line in (self._folder / kernel).read_bytes().splitlines():
+                    with contextlib.suppress(ValueError, TypeError):  # Blank, or cut short by a kill.
+                        timings.update(json.loads(line))
+        return self._kernels[kernel]
+
+    def add(self, kernel: str, key: str, timing: Any) -> None:
+        self.of(kernel)[key] = timing
+        with contextlib.suppress(OSError, TypeError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with (self._folder / kernel).open("a") as file:
+                file.write(f"\n{json.dumps({key: timing})}")
+
+
+def _remembering(bench: Callable[..., Any], timings: _Timings) -> Callable[..., Any]:
+    def _bench(tuner: Any, /, *args: Any, config: Any, **meta: Any) -> Any:
+        if not (candidate := _identify(tuner, args, config, meta)):
+            return bench(tuner, *args, config=config, **meta)
+        kernel, key = candidate
+        if key not in timings.of(kernel):
+            timings.add(kernel, key, bench(tuner, *args, config=config, **meta))
+        return timings.of(kernel)[key]
+
+    return _bench
+
+
+def _identify(tuner: Any, args: Any, config: Any, meta: dict[str, Any]) -> tuple[str, str] | None:
+    try:
+        kernel = tuner.fn.run(*args, **meta | config.all_kwargs() | {"warmup": True})  # Compiles, without a launch.
+        code = code_digest(kernel)
+        arguments = describe_arguments([args, {name: value for name, value in meta.items() if name != "grid"}])
+        return (long_digest(kernel.name), long_digest([code, str(config), arguments])) if code else None
+    except Exception:  # The autotuner meets the same trouble, and knows what to make of it.
+        return None

@@ -1,0 +1,73 @@
+"""What a run reports of its paired timings, and when a later run shows a slowdown to be gone."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from results import wording
+from results.report import Clock, Finding, Kind, Slowdown, Standing
+from results.rules.causes import causes
+from results.rules.timing import Timing, digest
+from results.runs import Comparison
+from results.wording import count, duration
+
+MAX_CAUSES = 12
+
+
+def slowdowns(comparison: Comparison, timings: Sequence[Timing]) -> Iterator[Finding]:
+    """One for each case: if both clocks are slower, the host's is a detail."""
+    for timing in (each for each in timings if each.slower):
+        clock, *others = timing.slower
+        judged, (then, now) = timing.clocks[clock], (digest(each, clock) for each in timing.footprints)
+        assert judged.change and judged.base_us and judged.head_us
+        chief, *further = causes(*timing.footprints, clock)
+        for op in timing.head.case.ops:
+            yield Finding(
+                kind=Kind.SLOWDOWN,
+                op=op,
+                device=comparison.device,
+                case=timing.head.id,
+                new=True,
+                job=comparison.kind,
+                message=f"{_times(timing, clock)}; {chief}",
+                detail="\n".join([*further[:MAX_CAUSES], *(_times(timing, other) for other in others)]),
+                test=timing.head.case.id if timing.head.case.id == timing.base.case.id else None,
+                slowdown=Slowdown(
+                    clock=clock,
+                    base_us=judged.base_us,
+                    head_us=judged.head_us,
+                    interval=judged.change.interval,
+                    base_code=then if then != now else None,
+                ),
+            )
+
+
+def _times(timing: Timing, clock: Clock) -> str:
+    judged = timing.clocks[clock]
+    assert judged.change
+    change = wording.change(judged.change.fraction, judged.change.interval)
+    return f"{clock} time {duration(judged.base_us)} → {duration(judged.head_us)}, {change}"
+
+
+def unmeasured(device: str, timings: Sequence[Timing]) -> Iterator[str]:
+    """Undecided is an answer, but a comparison that never took place is none."""
+    reasons = Counter(each.voids[-1] if each.voids else "no pair ran" for each in timings if each.is_unmeasured)
+    for reason, cases in reasons.most_common(3):
+        yield f"{device}: {count(cases, 'benchmark case')} could not be compared with the base: {reason}"
+
+
+def void_notes(device: str, timings: Sequence[Timing]) -> Iterator[str]:
+    reasons = Counter(reason for each in timings if not each.is_unmeasured for reason in each.voids)
+    for reason, number in reasons.most_common(3):
+        yield f"{device}: left out {count(number, 'paired timing')}, as {reason}."
+
+
+def is_gone(slowdown: Slowdown, timing: Timing, least: float) -> bool:
+    """The old code is back, or the case is proven faster and is as fast as it was. A lucky time alone is no fix."""
+    if slowdown.base_code and digest(timing.footprints[1], slowdown.clock) == slowdown.base_code:
+        return True
+    judged = timing.clocks.get(slowdown.clock)
+    if not (judged and judged.standing is Standing.FASTER and judged.head_us):
+        return False
+    doubt = ((1 + slowdown.interval[1]) / (1 + slowdown.interval[0])) ** 0.5
+    halfway = (slowdown.base_us + slowdown.head_us) / 2
+    return judged.head_us <= min(slowdown.base_us * (1 + least) * doubt, halfway)
