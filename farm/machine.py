@@ -2,14 +2,18 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from farm.errors import BadInput
-from jobs.vendors import INTERPRETER, VENDORS, Card, Seat, find_cards, stand_ins
+from farm.vendor_config import known_vendors
+from jobs.cards import cards_of
+from jobs.vendors import INTERPRETER, Card, JobFault, Seat, Vendor, find_cards, seat_of, stand_ins
 
 NEEDED = ("torch", "triton", "pytest")
 OLDEST_PYTHON = (3, 10)
@@ -54,11 +58,18 @@ def find_python(named: str | None) -> Python:
     return python or _survey(sys.executable) or Python(executable=sys.executable, version=(3, 11), missing=NEEDED)
 
 
-def usable_python(named: str | None) -> str:
+def usable_python(named: str | None, vendors: Mapping[str, Vendor] | None = None) -> str:
     python = find_python(named)
+    if "triton" in python.missing and any(map(_runs_on_these_cores, (vendors or known_vendors()).values())):
+        python = replace(python, missing=tuple(name for name in python.missing if name != "triton"))
     if python.problem:
         raise BadInput(python.problem)
     return python.executable
+
+
+def _runs_on_these_cores(vendor: Vendor) -> bool:
+    """There a library may do with torch alone."""
+    return vendor.is_cpu and (not vendor.machines or platform.machine() in vendor.machines)
 
 
 def _survey(executable: str) -> Python | None:
@@ -71,47 +82,57 @@ def _survey(executable: str) -> Python | None:
     return Python(executable=executable, version=tuple(version), missing=tuple(missing))
 
 
-def card_seats(cards: list[Card]) -> list[Seat]:
+def card_seats(cards: list[Card], vendors: Mapping[str, Vendor] | None = None) -> list[Seat]:
     """A device is one model. It goes by its vendor's name unless this machine has several."""
+    vendors = vendors or known_vendors()
 
     def device(card: Card) -> str:
         if len({other.name for other in cards if other.vendor == card.vendor}) == 1:
             return card.vendor
-        return f"{card.vendor}-{re.sub(r'[^a-z0-9]+', '-', card.name.lower()).removeprefix(f'{card.vendor}-')}"
+        model = re.sub(r"[^a-z0-9]+", "-", card.name.lower()).strip("-")
+        return f"{card.vendor}-{model.removeprefix(f'{card.vendor}-')}"
 
-    return [Seat(device=device(card), vendor=card.vendor, card=card, cards_here=len(cards)) for card in cards]
+    return [seat_of(device(card), vendors[card.vendor], card, len(cards)) for card in cards]
 
 
 def vendors_of(devices: list[str]) -> dict[str, str]:
     """For planning, which needs no card: a vendor's name is a device."""
-    names = _names(devices)
-    others = [name for name in names if name not in VENDORS]
-    seats = find_seats(others)[0] if others or not names else []
-    return {name: name for name in names if name in VENDORS} | {seat.device: seat.vendor for seat in seats}
+    names, vendors = _names(devices), known_vendors()
+    others = [name for name in names if name not in vendors]
+    seats = find_seats(others, vendors)[0] if others or not names else []
+    return {name: name for name in names if name in vendors} | {seat.device: seat.vendor for seat in seats}
 
 
 def _names(devices: list[str]) -> list[str]:
     return list(dict.fromkeys(name.strip().lower() for device in devices for name in device.split(",")))
 
 
-def find_seats(devices: list[str]) -> tuple[list[Seat], list[str]]:
-    """The seats for these devices (by default, for all cards found), and the devices that are missing."""
-    interpreters = stand_ins()
-    names = _names(devices)
-    cards, trouble = find_cards() if not names or set(names) - interpreters.keys() else ([], [])
-    real = card_seats(cards)
-    if not names:
-        return real or [interpreters[INTERPRETER]], []
+def find_seats(devices: list[str], vendors: Mapping[str, Vendor] | None = None) -> tuple[list[Seat], list[str]]:
+    """The seats for these devices, and the devices that are missing.
+
+    By default, those of all accelerators. Cores serve only when named, as few Tritons can compile for them.
+    """
+    vendors = vendors or known_vendors()
+    interpreters = stand_ins(vendors)
+    if not (names := _names(devices)):
+        cards, _ = find_cards({name: vendor for name, vendor in vendors.items() if not vendor.is_cpu})
+        return card_seats(cards, vendors) or [interpreters[INTERPRETER]], []
+    cards, absent = [], {}
+    for vendor in dict.fromkeys(name.partition("-")[0] for name in names):
+        try:
+            cards += cards_of(vendors[vendor]) if vendor in vendors else []
+        except JobFault as error:
+            absent[vendor] = str(error)
+    real = card_seats(cards, vendors)
     seats, missing = [], []
     for name in names:
         if name in interpreters:
             seats.append(interpreters[name])
         elif matching := [seat for seat in real if name in (seat.device, seat.vendor)]:
             seats += matching
-        elif name in VENDORS:
-            why = "; ".join(trouble) or "no such card found" if name == "nvidia" else "only NVIDIA cards can be driven"
-            missing.append(f"{name}: {why}. `--device {INTERPRETER}-{name}` runs its kernels on the CPU.")
+        elif name in absent:
+            missing.append(f"{name}: {absent[name]}. `--device {INTERPRETER}-{name}` runs its kernels on the CPU.")
         else:
-            known = dict.fromkeys([*VENDORS, *(seat.device for seat in real), *interpreters])
+            known = dict.fromkeys([*vendors, *(seat.device for seat in real), *interpreters])
             raise BadInput(f"unknown device {name!r}. The devices are {', '.join(known)}.")
     return list(dict.fromkeys(seats)), missing

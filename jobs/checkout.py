@@ -1,18 +1,19 @@
 """Makes a folder equal to a git tree, fetching only the files that differ. Unchanged files keep their bytecode."""
 
-import glob
 import hashlib
 import os
-import shutil
+import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
+from jobs import folders
 from jobs.vendors import JobFault
 from results.records import TreeEntry
 
 LINK = "120000"
 EXECUTABLE = "100755"
+BYTECODE = "__pycache__"
 
 Fetch = Callable[[list[str]], Iterable[tuple[str, bytes]]]
 
@@ -26,58 +27,71 @@ class Source(Protocol):
     def blobs(self, names: list[str]) -> Iterable[tuple[str, bytes]]: ...
 
 
-def sync(folder: Path, entries: list[TreeEntry], fetch: Fetch) -> None:
+def sync(folder: Path, entries: list[TreeEntry], fetch: Fetch, *, root: Path | None = None) -> None:
+    """Below `root`, by default the folder's parent, jobs may have left anything."""
     wanted = {entry.path: entry for entry in entries}
-    folders = {str(parent) for path in wanted for parent in PurePosixPath(path).parents}
+    parents = {str(parent) for path in wanted for parent in PurePosixPath(path).parents}
     for path in wanted:
-        if path.startswith("/") or ".." in path.split("/") or path in folders:
+        if not {"", ".", ".."}.isdisjoint(path.split("/")) or path in parents:
             raise JobFault(f"the commit holds a path that cannot be checked out safely: {path!r}")
 
-    folder.mkdir(parents=True, exist_ok=True)
-    # Stops pytest's search for a configuration, which would go on into whatever lies above.
-    (folder.parent / "pytest.ini").write_text("[pytest]\n")
-    intact = set(_prune(folder, "", wanted, folders))
-    missing: dict[str, list[TreeEntry]] = {}
-    for entry in entries:
-        if entry.path not in intact:
-            missing.setdefault(entry.blob, []).append(entry)
-    for blob, content in fetch(list(missing)) if missing else ():
-        for entry in missing.pop(blob):
-            _write(folder / entry.path, entry.mode, content)
+    root = root or folder.parent
+    with (
+        folders.opened(root, *folder.parent.relative_to(root).parts) as above,
+        folders.opened(above, folder.name) as top,
+    ):
+        # Stops pytest's search for a configuration, which would go on into whatever lies above.
+        folders.write(above, "pytest.ini", b"[pytest]\n")
+        intact = set(_prune(top, "", wanted, parents))
+        missing: dict[str, list[TreeEntry]] = {}
+        for entry in wanted.values():
+            if entry.path not in intact:
+                missing.setdefault(entry.blob, []).append(entry)
+        for blob, content in fetch(list(missing)) if missing else ():
+            for entry in missing.pop(blob):
+                _write(top, entry, content)
     if missing:
         raise JobFault(f"the coordinator did not send {len(missing)} of the commit's files")
 
 
-def _prune(folder: Path, prefix: str, wanted: dict[str, TreeEntry], folders: set[str]) -> Iterable[str]:
+def _prune(folder: int, prefix: str, wanted: dict[str, TreeEntry], parents: set[str]) -> Iterable[str]:
     """Removes what an earlier commit or its tests left, and yields the paths that are already right."""
-    for child in list(os.scandir(folder)):
-        path = prefix + child.name
-        if not child.is_dir(follow_symlinks=False):
-            if path in wanted and _matches(child, wanted[path]):
-                yield path
-            else:
-                os.unlink(child)
-        elif path in folders:
-            yield from _prune(Path(child), f"{path}/", wanted, folders)
-        elif child.name != "__pycache__":
-            shutil.rmtree(child)
+    for name in os.listdir(folder):
+        path = prefix + name
+        if path in wanted and _matches(folder, name, wanted[path]):
+            yield path
+        elif path in parents:
+            with folders.opened(folder, name) as inner:
+                yield from _prune(inner, f"{path}/", wanted, parents)
+        elif name != BYTECODE or not folders.is_folder(folder, name):
+            folders.remove(folder, name)
 
 
-def _matches(file: os.DirEntry[str], entry: TreeEntry) -> bool:
-    if entry.mode == LINK or not file.is_file(follow_symlinks=False):
+def _matches(folder: int, name: str, entry: TreeEntry) -> bool:
+    mode = os.lstat(name, dir_fd=folder).st_mode
+    owner_may = stat.S_IRUSR | stat.S_IWUSR | (stat.S_IXUSR if entry.mode == EXECUTABLE else 0)
+    if entry.mode == LINK or not stat.S_ISREG(mode) or mode & stat.S_IRWXU != owner_may:
         return False
-    content = Path(file).read_bytes()
-    digest = hashlib.new("sha1" if len(entry.blob) == 40 else "sha256", b"blob %d\0" % len(content) + content)
-    return digest.hexdigest() == entry.blob and bool(file.stat().st_mode & 0o100) == (entry.mode == EXECUTABLE)
+    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        header = b"blob %d\0" % os.fstat(file.fileno()).st_size
+        digest = hashlib.new("sha1" if len(entry.blob) == 40 else "sha256", header)
+        while chunk := file.read(65536):
+            digest.update(chunk)
+    return digest.hexdigest() == entry.blob
 
 
-def _write(path: Path, mode: str, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if mode == LINK:
-        path.symlink_to(os.fsdecode(content))
-    else:
-        path.write_bytes(content)
-        path.chmod(0o755 if mode == EXECUTABLE else 0o644)
-    # Bytecode is checked by size and second, so an edit of equal length within a second would run the old code.
-    for bytecode in path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc"):
-        bytecode.unlink()
+def _write(top: int, entry: TreeEntry, content: bytes) -> None:
+    *parents, name = entry.path.split("/")
+    with folders.opened(top, *parents) as folder:
+        if entry.mode == LINK:
+            folders.remove(folder, name)
+            os.symlink(os.fsdecode(content), name, dir_fd=folder)
+        else:
+            folders.write(folder, name, content, 0o755 if entry.mode == EXECUTABLE else 0o644)
+        # Bytecode is checked by size and second, so an edit of equal length within a second would run the old code.
+        if folders.is_folder(folder, BYTECODE):
+            stem = f"{PurePosixPath(name).stem}."
+            with folders.opened(folder, BYTECODE) as bytecode:
+                for file in os.listdir(bytecode):
+                    if file.startswith(stem):
+                        folders.remove(bytecode, file)

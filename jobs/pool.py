@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jobs.python import LibraryPython
 from jobs.vendors import JobFault, Seat
+from jobs.workspace import Workspace
 
 MAX_PROCESSES = 8
 CORES_EACH = 2
@@ -26,13 +27,14 @@ def default_processes(seat: Seat) -> int:
 
 
 class Pool:
-    def __init__(self, seat: Seat, executable: str, folder: Path) -> None:
+    def __init__(self, seat: Seat, executable: str, workspace: Workspace | Path) -> None:
         self._seat = seat
         self._executable = executable
-        self._folder = folder
+        self._workspace = Workspace(workspace) if isinstance(workspace, Path) else workspace
         self._pythons: dict[int, LibraryPython] = {}
         self._lock = threading.Lock()
         self._closed = False
+        self._card_lock: int | None = None
 
     def python(self, lane: int) -> LibraryPython:
         """Started if need be."""
@@ -42,13 +44,19 @@ class Pool:
             if lane in self._pythons and not self._pythons[lane].is_alive:
                 self._pythons.pop(lane).close()
             if lane not in self._pythons:
-                self._pythons[lane] = LibraryPython(self._executable, self._seat, self.folder(lane))
+                self._pythons[lane] = LibraryPython(self._executable, self._seat, self.folder(lane), self._workspace)
+                self._pythons[lane].card_lock = self._card_lock
             return self._pythons[lane]
 
     def folder(self, lane: int) -> Path:
-        folder = self._folder / "lanes" / str(lane)
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+        return self._workspace.lane(str(lane))
+
+    def hand_down(self, card_lock: int | None) -> None:
+        """Every process forked from now on inherits this descriptor."""
+        with self._lock:
+            self._card_lock = card_lock
+            for python in self._pythons.values():
+                python.card_lock = card_lock
 
     def close(self) -> None:
         """May be called from another thread while a job runs."""

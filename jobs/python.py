@@ -7,14 +7,18 @@ import json
 import os
 import select
 import shutil
-import signal
+import socket
 import subprocess
 import time
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from jobs.limits import Limit
+from jobs.probe.orders import END, FORK, LENGTH_BYTES, STACK
 from jobs.vendors import JobFault, Seat
+from jobs.workspace import Workspace
 
 PROBE = Path(__file__).parent / "probe"
 PROBE_NAME = "_kernelfarm_probe"
@@ -22,10 +26,9 @@ BROUGHT_ALONG = ("coverage", "expecttest")
 START_SECONDS = 300
 EXIT_SECONDS = 30
 BOOTSTRAP = f"""
-import sys
+import importlib, json, sys
 sys.path[:] = [entry for entry in sys.path if entry] + [sys.argv.pop()]
-from {PROBE_NAME}.zygote import main
-main(int(sys.argv.pop()))
+importlib.import_module("{PROBE_NAME}." + sys.argv.pop()).main(**json.loads(sys.argv.pop()))
 """
 
 Event = dict[str, Any]
@@ -37,36 +40,56 @@ def probe_version() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(PROBE.glob("*.py")))).hexdigest()[:16]
 
 
+def probe_command(executable: str, module: str, arguments: dict[str, Any], folder: Path, *, copy: bool) -> list[str]:
+    """Calls that module's `main`. The bundle is the only code of ours that the library's Python can see.
+
+    Nothing is installed there. Isolated jobs get a copy, as they may not reach the place where we are.
+    """
+    bundle = folder / "bundle"
+    shutil.rmtree(bundle, ignore_errors=True)
+    bundle.mkdir(parents=True)
+    origins = {name: spec.origin for name in BROUGHT_ALONG if (spec := importlib.util.find_spec(name))}
+    for name, source in {PROBE_NAME: PROBE, **{n: Path(file).parent for n, file in origins.items() if file}}.items():
+        (shutil.copytree if copy else os.symlink)(source, bundle / name)
+    for path in (bundle, *bundle.rglob("*")) if copy else ():
+        path.chmod(0o755)
+    return [executable, "-c", BOOTSTRAP, json.dumps(arguments), module, str(bundle)]
+
+
 class LibraryPython:
-    def __init__(self, executable: str, seat: Seat, folder: Path) -> None:
+    def __init__(self, executable: str, seat: Seat, folder: Path, workspace: Workspace) -> None:
         """Starts the import at once, without waiting for it."""
         self._log = folder / "python.log"
+        self._workspace = workspace
         self._buffer = b""
         self._ready = False
         self._preload: set[str] = set()
+        self._always = {"imports": seat.definition.imports if seat.card else (), "output": Limit.OUTPUT_MB.bytes()}
         self.child: int | None = None
-        inherited = {
-            name: value for name, value in os.environ.items() if not name.startswith(("KERNELFARM_", "CELERY"))
-        }
+        self.card_lock: int | None = None
         self._events, writer = os.pipe()
+        self._orders, theirs = socket.socketpair()  # Unlike a pipe, it can carry open files.
+        checkout = PROBE.parents[1]
+        arguments = {
+            "events_descriptor": writer,
+            "cores": seat.card.cores if seat.card else (),
+            "needs_triton": seat.torch_device != "cpu",
+            # An editable install of Kernelfarm would offer the library our `tests`, `jobs` and `kernels`.
+            "hidden": None if checkout.name in ("site-packages", "dist-packages") else str(checkout.resolve()),
+        }
         try:
+            command = probe_command(executable, "zygote", arguments, folder, copy=workspace.is_confined)
             with self._log.open("wb") as log:
-                self._process = subprocess.Popen(
-                    [executable, "-c", BOOTSTRAP, str(writer), str(_bundle(folder / "bundle"))],
-                    cwd=folder,
-                    env=inherited | seat.variables(),
-                    stdin=subprocess.PIPE,
-                    stdout=log,
-                    stderr=log,
-                    pass_fds=[writer],
-                    start_new_session=True,
-                    bufsize=0,
+                self._process = workspace.start(
+                    command, seat.variables(), cwd=folder, stdin=theirs, stdout=log, stderr=log, pass_fds=[writer]
                 )
-        except OSError as error:
+        except BaseException:
             os.close(self._events)
-            raise JobFault(f"cannot start {executable}: {error}") from error
+            self._orders.close()
+            raise
         finally:
             os.close(writer)
+            theirs.close()
 
     @property
     def is_alive(self) -> bool:
@@ -81,7 +104,13 @@ class LibraryPython:
                 output = self._log.read_text(errors="replace").strip()[-2000:]
                 raise JobFault((event or {}).get("message") or f"the library's Python did not start: {output}")
             self._ready = True
-        self._send(json.dumps(request | {"preload": sorted(self._preload)}).encode() + b"\n")
+        if (claims := request.get("helping")) and self._workspace.is_confined:  # The lanes' folders are read-only.
+            request = request | {"helping": str(self._workspace.scratch(Path(claims).name))}
+        data = json.dumps(self._always | request | {"preload": sorted(self._preload)}).encode()
+        # The log goes as an open file, so a job needs no right to its folder, and cannot put a link in its place.
+        with open(request["log"], "ab") as log:
+            files = [log.fileno(), *([] if self.card_lock is None else [self.card_lock])]
+            self._send(FORK, files, len(data).to_bytes(LENGTH_BYTES, "big") + data)
 
     def next_event(self, seconds: float) -> Event | None:
         deadline = time.monotonic() + seconds
@@ -96,7 +125,7 @@ class LibraryPython:
             elif data := os.read(self._events, 65536):
                 self._buffer += data
             else:
-                self._signal_child(signal.SIGKILL, group=True)
+                self._workspace.end_group(self.child)
                 return self._track({"event": "exit", "status": self._process.wait()})
 
     def _track(self, event: Event) -> Event:
@@ -106,12 +135,12 @@ class LibraryPython:
         return event
 
     def ask_for_stack(self) -> None:
-        self._signal_child(signal.SIGUSR1, group=False)
+        self._send(STACK)
         time.sleep(0.1)
 
     def end_child(self) -> None:
         """Ends the forked process and all that it started, and waits until they are gone."""
-        self._send(b"\n")
+        self._send(END)
         while event := self.next_event(EXIT_SECONDS):
             if event["event"] == "exit":
                 return
@@ -119,40 +148,24 @@ class LibraryPython:
         raise JobFault("the library's process could not be ended; the card's driver may be stuck")
 
     def ask_to_stop(self) -> None:
-        assert self._process.stdin
-        self._process.stdin.close()
+        with contextlib.suppress(OSError):
+            self._orders.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self.ask_to_stop()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5 if self._ready else 0)
         if self.is_alive:
-            self._signal_child(signal.SIGKILL, group=True)
+            self._workspace.end_group(self.child)
             self._process.kill()
             self._process.wait()
 
     def __del__(self) -> None:
         if hasattr(self, "_process"):
             os.close(self._events)
+            self._orders.close()
 
-    def _send(self, data: bytes) -> None:
-        assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError, ValueError):  # Its death shows as an `exit` event.
-            while data:
-                data = data[self._process.stdin.write(data) :]
-
-    def _signal_child(self, number: int, *, group: bool) -> None:
-        if self.child:
-            with contextlib.suppress(ProcessLookupError):
-                (os.killpg if group else os.kill)(self.child, number)
-
-
-def _bundle(folder: Path) -> Path:
-    """The only code of ours that the library's Python can see. Nothing is installed there."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    (folder / PROBE_NAME).symlink_to(PROBE)
-    for package in BROUGHT_ALONG:
-        if (spec := importlib.util.find_spec(package)) and spec.origin:
-            (folder / package).symlink_to(Path(spec.origin).parent)
-    return folder
+    def _send(self, order: bytes, files: Sequence[int] = (), data: bytes = b"") -> None:
+        with contextlib.suppress(ConnectionError):  # Its death shows as an `exit` event.
+            socket.send_fds(self._orders, [order], files)
+            self._orders.sendall(data)

@@ -8,14 +8,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from jobs import checkout
-from jobs.caches import Caches, trim_if_due
+from jobs import checkout, disk
+from jobs.caches import Caches
 from jobs.isolation import Isolation
 from jobs.pool import Pool, default_processes
 from jobs.python import START_SECONDS
 from jobs.rounds import Report, Rounds
 from jobs.supervisor import describe_exit
-from jobs.vendors import JobFault, Seat, is_really
+from jobs.vendors import JobFault, Seat
+from jobs.workspace import Workspace
 from results.records import Environment, Lease, Origin, Results
 
 MAX_LOG_BYTES = 256 * 1024
@@ -23,55 +24,97 @@ MAX_LOG_BYTES = 256 * 1024
 
 class Runner:
     def __init__(self, seat: Seat, executable: str, folder: Path, isolation: Isolation | None = None) -> None:
+        self.is_isolated = False  # Until `check` has proven it.
         self._seat = seat
+        self._executable = executable
         self._folder = folder.resolve()
-        self._pool = Pool(seat, executable, self._folder)
+        self._isolation = isolation
+        self._trusted = isolation.workspace(self._folder, for_forks=False) if isolation else Workspace(self._folder)
+        self._forks = isolation.workspace(self._folder, for_forks=True) if isolation else None
+        self._last_used = self._trusted
+        self._pool = Pool(seat, executable, self._trusted)
+        self._fork_pool: Pool | None = None
         self._environment: Environment | None = None
-        with contextlib.suppress(JobFault):  # The first job meets it again, and reports it.
+        with contextlib.suppress(JobFault, OSError):  # The first look at the card meets it again, and reports it.
             for lane in range(default_processes(seat)):
                 self._pool.python(lane)
 
     def close(self) -> None:
-        self._pool.close()
+        for pool in filter(None, (self._fork_pool, self._pool)):
+            pool.close()
 
     def environment(self) -> Environment:
         if self._environment is None:
-            self._environment = self._observe()
+            with _as_job_fault():
+                self._environment = self._observe(self._pool, self._trusted, launch=False)
         return self._environment
 
     def check(self) -> Environment:
-        """Looks at the card anew. Raises `JobFault` if it cannot take work."""
+        """Tries the disk, the isolation and the card anew. Raises `JobFault` if this seat cannot take work."""
         self._environment = None
-        return self.environment()
+        try:
+            with _as_job_fault():
+                self._make_room()
+                if self._isolation:
+                    self._isolation.prove(self._folder, self._seat, self._executable)
+                self._environment = self._observe(self._pool, self._trusted, launch=True)
+        finally:
+            self.is_isolated = bool(self._isolation and self._environment)
+        return self._environment
 
     def run(self, lease: Lease, source: checkout.Source, report: Report) -> None:
-        for log in self._logs():
-            log.unlink()
-        folder = self._folder / "checkouts" / lease.settings.name / "tree"
-        checkout.sync(folder, source.tree(), source.blobs)
-        base = folder.with_name("base") if lease.task.paired else None
-        if base:
-            checkout.sync(base, source.tree(base=True), source.blobs)
-        trim_if_due(self._folder / "caches")
-        caches = Caches.of(self._folder / "caches", lease.settings.name, self.environment())
-        with self._card_to_ourselves(report):
-            Rounds(lease, folder, self._seat, self._pool, caches, report, base).run()
+        workspace = self._last_used = (lease.untrusted and self._forks) or self._trusted
+
+        def report_if_sound(results: Results) -> None:
+            disk.require_room(workspace, results)
+            report(results)
+
+        with _as_job_fault():
+            workspace.clear()
+            if lease.untrusted and not self.is_isolated:
+                raise JobFault("this worker does not isolate its jobs, so it runs no code from forks")
+            self._make_room()
+            folder = workspace.checkouts / lease.settings.name / "tree"
+            checkout.sync(folder, source.tree(), source.blobs, root=workspace.writable)
+            base = folder.with_name("base") if lease.task.paired else None
+            if base:
+                checkout.sync(base, source.tree(base=True), source.blobs, root=workspace.writable)
+            caches = Caches.of(workspace.caches, lease.settings.name, self.environment())
+            with self._pool_for(workspace) as pool, self._card_to_ourselves(pool, report):
+                if lease.untrusted:  # Their user may lack a right to the card that the other has.
+                    self._observe(pool, workspace, launch=False)
+                Rounds(lease, folder, self._seat, pool, caches, report_if_sound, base).run()
+            disk.require_room(workspace, Results())
 
     def log(self) -> str:
         """The end of what each lane printed."""
-        logs, tails = self._logs(), []
+        logs, tails = sorted(self._last_used.readable.glob("*/job.log")), []
         for path in logs:
             with path.open("rb") as log:
                 log.seek(max(0, path.stat().st_size - MAX_LOG_BYTES // len(logs)))
                 tails.append(log.read().decode(errors="replace").replace("\0", ""))
         return "\n".join(tails)
 
-    def _logs(self) -> list[Path]:
-        return sorted(self._folder.glob("lanes/*/job.log"))
+    def _make_room(self) -> None:
+        disk.make_room([self._trusted, *filter(None, [self._forks])])
 
-    def _observe(self) -> Environment:
-        python, seat = self._pool.python(0), self._seat
-        python.fork({"do": "observe", "torch_device": seat.torch_device, "log": str(self._pool.folder(0) / "job.log")})
+    @contextlib.contextmanager
+    def _pool_for(self, workspace: Workspace) -> Iterator[Pool]:
+        if workspace is self._trusted:
+            yield self._pool
+            return
+        # A fork's job can tamper with the Python that forked it, so none serves a second job.
+        self._fork_pool = Pool(self._seat, self._executable, workspace)
+        with contextlib.closing(self._fork_pool):
+            yield self._fork_pool
+
+    def _observe(self, pool: Pool, workspace: Workspace, *, launch: bool) -> Environment:
+        """In a fresh process. With `launch`, Triton has to get a kernel right as well as torch."""
+        python, seat, log = pool.python(0), self._seat, pool.folder(0) / "check.log"
+        log.unlink(missing_ok=True)
+        variables = {"TRITON_CACHE_DIR": str(Caches(workspace.caches / "check").triton)}
+        request = {"do": "observe", "torch_device": seat.torch_device, "launch": launch, "variables": variables}
+        python.fork(request | {"log": str(log)})
         events = {}
         while "exit" not in events:
             if not (event := python.next_event(START_SECONDS)):
@@ -82,30 +125,42 @@ class Runner:
             raise JobFault(events["fault"]["message"])
         if not (seen := events.get("environment")):
             raise JobFault(f"on a first look at the card, {describe_exit(events['exit']['status'])}")
-        if seat.torch_device == "cuda" and not is_really(seat.vendor, card=seen["card"], torch=seen["torch"]):
+        if not seat.card:
+            return Environment(origin=Origin.INTERPRETED, vendor=seat.vendor, driver=None, **seen)
+        seen["card"] = seen["card"] or seat.card.name
+        if not seat.definition.recognises(f"{seen['torch']} {seen['card']}"):
             raise JobFault(f"expected a card of {seat.vendor}, but torch {seen['torch']} found {seen['card']}")
-        return Environment(
-            origin=Origin.MEASURED if seat.card else Origin.INTERPRETED,
-            vendor=seat.vendor,
-            driver=seat.card.driver if seat.card else None,
-            **seen,
-        )
+        return Environment(origin=Origin.MEASURED, vendor=seat.vendor, driver=seat.card.driver, **seen)
 
     @contextlib.contextmanager
-    def _card_to_ourselves(self, report: Report) -> Iterator[None]:
-        """Keeps the jobs of every Kernelfarm on this machine off one another's card."""
+    def _card_to_ourselves(self, pool: Pool, report: Report) -> Iterator[None]:
+        """Keeps the jobs of every Kernelfarm on this machine off one another's card.
+
+        The job's processes inherit the lock, so it lasts while one of them lives, whatever becomes of us.
+        """
         if not self._seat.card:
             yield
             return
-        path = Path(tempfile.gettempdir(), f"kernelfarm-{self._seat.card.uuid}.lock")
-        lock = os.open(path, os.O_RDONLY if path.exists() else os.O_RDONLY | os.O_CREAT, 0o644)
+        path = Path(tempfile.gettempdir(), f"kernelfarm-{self._seat.card.uuid.replace('/', '-')}.lock")
+        lock = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | (0 if path.exists() else os.O_CREAT), 0o644)
         try:
             while not try_to_lock(lock):
                 report(Results())
                 time.sleep(0.2)
+            pool.hand_down(lock)
             yield
         finally:
+            pool.hand_down(None)
             os.close(lock)
+
+
+@contextlib.contextmanager
+def _as_job_fault() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        what = "the worker's disk is full" if disk.NO_ROOM.search(str(error)) else "the worker failed"
+        raise JobFault(f"{what}: {error}") from error
 
 
 def try_to_lock(descriptor: int) -> bool:

@@ -12,13 +12,13 @@ from farm.errors import BadInput
 from farm.git import Repository
 from farm.home import home
 from farm.local import LocalFarm
-from farm.machine import card_seats, find_seats, usable_python
+from farm.machine import find_seats, usable_python
 from farm.render.progress import ProgressView
 from farm.render.summary import grouped
 from farm.render.text import print_report, verdict_line
 from farm.request import Request, prepare
 from jobs.runner import try_to_lock
-from jobs.vendors import VENDORS, Seat, find_cards, stand_ins
+from jobs.vendors import VENDORS, Seat, stand_ins
 from results.report import Report, Verdict
 
 
@@ -42,7 +42,7 @@ def demo(*, port: int | None, serve: bool, devices: list[str], python: str | Non
 
 
 def _every_vendor() -> list[Seat]:
-    real = card_seats(find_cards()[0])
+    real = [seat for seat in find_seats([])[0] if seat.card]
     absent = VENDORS.keys() - {seat.vendor for seat in real}
     return real + [seat for seat in stand_ins().values() if seat.vendor in absent]
 

@@ -4,33 +4,62 @@ import hashlib
 import os
 import platform
 import sys
+import traceback
+from collections.abc import Callable
 from typing import Any
 
 import torch
-import triton
 
-from .events import Events
+from .events import Events, shorten
 
 STEERING_VARIABLES = ("TRITON_", "TORCH_", "PYTORCH_", "PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONPATH", "CUBLAS_")
 
 
 def observe(request: dict[str, Any], events: Events) -> None:
-    card = None
-    if device := request["torch_device"]:
-        try:
-            torch.ones(1, device=device).add_(1).item()
-            card = platform.machine() if device == "cpu" else getattr(torch, device).get_device_name(0)
-        except Exception as error:
-            events.send("fault", message=f"torch {torch.__version__} in {sys.executable} cannot use the card: {error}")
-            return
+    os.environ.update(request["variables"])
+    triton, device, card = sys.modules.get("triton"), request["torch_device"], None
+    try:
+        _expect_doubling("torch", lambda x: x * 2, device or "cpu")
+        if device and device != "cpu":
+            card = _name_of_only_card(getattr(torch, device, None))
+        if request["launch"] and triton and device and (device != "cpu" or "cpu" in _triton_backends()):
+            from .trial import double
+
+            _expect_doubling("Triton", double, device)
+    except Exception as error:
+        traceback.print_exc()
+        message = f"torch {torch.__version__} in {sys.executable} cannot use the card: {shorten(error, 1000)}"
+        events.send("fault", message=message)
+        return
     events.send(
         "environment",
         card=card,
         python=platform.python_version(),
         torch=str(torch.__version__),
-        triton=triton.__version__,
+        triton=triton.__version__ if triton else "none",
         packages=_packages_digest(),
     )
+
+
+def _expect_doubling(whose: str, double: Callable[[Any], Any], device: str) -> None:
+    numbers = range(1, 1001)
+    doubled = double(torch.tensor(numbers, dtype=torch.float32).to(device)).cpu().tolist()
+    for number, result in zip(numbers, doubled, strict=True):
+        if result != 2 * number:
+            raise ArithmeticError(f"a kernel of {whose} gave {result} for 2 × {number}")
+
+
+def _name_of_only_card(module: Any) -> str | None:
+    if (count := getattr(module, "device_count", int)()) > 1:
+        raise RuntimeError(f"it sees {count} cards, so the variable that should pick one does not")
+    return str(module.get_device_name(0)) if hasattr(module, "get_device_name") else None
+
+
+def _triton_backends() -> Any:
+    """PyPI's Triton has none for a CPU, where a library can then use torch only."""
+    from triton.backends import backends
+
+    return backends
 
 
 def _packages_digest() -> str:

@@ -1,7 +1,7 @@
 """Imports torch once, then forks a fresh process for each request: a fork costs a tenth of the import.
 
 It never touches the card or the library itself. It ends each child's descendants with the child, and itself when the
-worker's pipe closes, so nothing outlives a worker however that dies.
+worker's socket closes, so nothing outlives a worker however that dies.
 """
 
 import atexit
@@ -9,31 +9,34 @@ import contextlib
 import ctypes
 import faulthandler
 import gc
-import importlib
+import importlib.util
 import json
 import os
 import select
 import signal
+import socket
 import sys
 import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
 from .events import Events
+from .orders import FORK, LENGTH_BYTES, STACK
 
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
+WATCH_SECONDS = 0.2
 
 
-def main(events_descriptor: int) -> NoReturn:
+def main(events_descriptor: int, cores: list[int], needs_triton: bool, hidden: str | None) -> NoReturn:
     events = Events(events_descriptor)
     _prctl(PR_SET_CHILD_SUBREAPER, 1)
-    # An editable install of Kernelfarm would offer the library our `tests`, `jobs` and `kernels`.
-    checkout = Path(__file__).resolve().parents[2]
-    if (checkout / "pyproject.toml").exists() and checkout.name not in ("site-packages", "dist-packages"):
-        sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != checkout]
+    if cores:
+        os.sched_setaffinity(0, cores)  # Before any thread starts.
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != hidden]
     gc.disable()
-    for module in ("torch", "triton.testing", "pytest", f"{__package__}.session"):
+    triton = ["triton.testing"] if needs_triton or importlib.util.find_spec("triton") else []
+    for module in ("torch", *triton, "pytest", f"{__package__}.session"):
         try:
             importlib.import_module(module)
         except Exception as error:
@@ -41,15 +44,33 @@ def main(events_descriptor: int) -> NoReturn:
             events.send("fault", message=f"{sys.executable} cannot import {module.partition('.')[0]}: {error}")
             os._exit(1)
 
-    with contextlib.suppress(BrokenPipeError), open(0, "rb", buffering=0) as requests:
+    worker = socket.socket(fileno=0)
+    with contextlib.suppress(ConnectionError, EOFError):
         events.send("ready")
-        for line in requests:
-            if line.strip():  # An empty line asks to end the child, which may just have ended by itself.
-                events.send("exit", status=_serve(json.loads(line), events))
+        while True:
+            order, files, _, _ = socket.recv_fds(worker, 1, 2)
+            if not order:
+                break
+            if order == FORK:  # The others are for a child, which may just have ended by itself.
+                request = json.loads(_receive(worker, int.from_bytes(_receive(worker, LENGTH_BYTES), "big")))
+                status = _serve(request, files[0], worker, events)
+                # Only now: the card's lock is among them, and some descendants close what they inherit.
+                for file in files:
+                    os.close(file)
+                events.send("exit", status=status)
     os._exit(0)
 
 
-def _serve(request: dict[str, Any], events: Events) -> int:
+def _receive(worker: socket.socket, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        if not (more := worker.recv(size - len(data))):
+            raise EOFError
+        data += more
+    return data
+
+
+def _serve(request: dict[str, Any], log: int, worker: socket.socket, events: Events) -> int:
     for module in request["preload"]:
         with contextlib.suppress(Exception):  # Only a saving of time: the child imports what it needs.
             importlib.import_module(module)
@@ -59,11 +80,18 @@ def _serve(request: dict[str, Any], events: Events) -> int:
     signal.set_wakeup_fd(wake_writer)
     child = os.fork()
     if child == 0:
-        _be_child(request, events)
-    while not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-        if 0 in select.select([0, wake_reader], [], [])[0]:
-            break
-        os.read(wake_reader, 4096)
+        _be_child(request, log, events)
+    is_flooding = False
+    while not is_flooding and not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        _bound_log(log, request["output"])
+        ready = select.select([0, wake_reader], [], [], WATCH_SECONDS)[0]
+        if 0 in ready:
+            if worker.recv(1) != STACK:  # The order to end it, or the worker is gone.
+                break
+            os.kill(child, signal.SIGUSR1)
+        if wake_reader in ready:
+            os.read(wake_reader, 4096)
+        is_flooding = _captured_bytes(child, log) > request["output"]
     signal.set_wakeup_fd(-1)
     os.close(wake_reader)
     os.close(wake_writer)
@@ -73,7 +101,26 @@ def _serve(request: dict[str, Any], events: Events) -> int:
             kill(child, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     _end_orphans()
-    return status
+    if is_flooding:
+        with contextlib.suppress(OSError):
+            os.write(log, f"\nKernelfarm ended it for printing more than {request['output'] / 1e6:g} MB.\n".encode())
+    return -signal.SIGXFSZ if is_flooding else status
+
+
+def _bound_log(log: int, limit: int) -> None:
+    """Turns an overlong log into a hole of the same length, since the worker remembers places in it."""
+    if (size := os.fstat(log)).st_blocks * 512 > limit:
+        os.ftruncate(log, 0)
+        os.ftruncate(log, size.st_size)
+
+
+def _captured_bytes(child: int, log: int) -> int:
+    """pytest keeps what a case prints in nameless files, and later reads them whole."""
+    try:
+        files = [os.stat(f"/proc/{child}/fd/{number}") for number in (1, 2)]
+    except OSError:
+        return 0
+    return max(0 if os.path.samestat(file, os.fstat(log)) else file.st_size for file in files)
 
 
 def _end_orphans() -> None:
@@ -88,7 +135,7 @@ def _end_orphans() -> None:
                         os.waitpid(int(stat.parent.name), 0)
 
 
-def _be_child(request: dict[str, Any], events: Events) -> NoReturn:
+def _be_child(request: dict[str, Any], log: int, events: Events) -> NoReturn:
     status = 1
     try:
         os.setsid()
@@ -97,7 +144,6 @@ def _be_child(request: dict[str, Any], events: Events) -> NoReturn:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         atexit._clear()
         gc.enable()
-        log = os.open(request["log"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(log, 1)
         os.dup2(log, 2)
@@ -107,7 +153,8 @@ def _be_child(request: dict[str, Any], events: Events) -> NoReturn:
 
         from . import environment, session
 
-        (environment.observe if request["do"] == "observe" else session.run)(request, events)
+        if _import_for_vendor(request["imports"], events):
+            (environment.observe if request["do"] == "observe" else session.run)(request, events)
         atexit._run_exitfuncs()
         status = 0
     except BaseException:
@@ -117,6 +164,17 @@ def _be_child(request: dict[str, Any], events: Events) -> NoReturn:
             sys.stdout.flush()
             sys.stderr.flush()
         os._exit(status)
+
+
+def _import_for_vendor(modules: list[str], events: Events) -> bool:
+    """Only after the fork, as they may touch the card."""
+    for module in modules:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            events.send("fault", message=f"{sys.executable} cannot import {module}, which the vendor needs: {error}")
+            return False
+    return True
 
 
 def _prctl(option: int, value: int) -> None:

@@ -1,0 +1,107 @@
+"""The worker's way into folders that jobs can write.
+
+A job may leave a link anywhere in them, or swap one in while the worker is at work, and the worker may be root.
+So each step goes from an open folder to a name in it, and none follows a link.
+"""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def opened(root: Path | int, *names: str) -> Iterator[int]:
+    """The folder with these names below `root`, made if need be. Only the path of `root` is trusted."""
+    if isinstance(root, Path):
+        root.mkdir(parents=True, exist_ok=True)
+    folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY) if isinstance(root, Path) else os.dup(root)
+    try:
+        for name in names:
+            parent, folder = folder, _enter(folder, name)
+            os.close(parent)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _enter(parent: int, name: str) -> int:
+    is_new = not is_folder(parent, name)
+    if is_new:
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):  # Another lane may be quicker.
+            os.unlink(name, dir_fd=parent)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(name, dir_fd=parent)
+    handle = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        if (mode := os.fstat(handle).st_mode) & stat.S_IRWXU != stat.S_IRWXU:  # A test made it read-only.
+            os.chmod(f"/proc/self/fd/{handle}", stat.S_IMODE(mode) | stat.S_IRWXU)
+        folder = os.open(".", os.O_RDONLY, dir_fd=handle)
+    finally:
+        os.close(handle)
+    if is_new:
+        _hand_over(folder, parent)
+    return folder
+
+
+def is_folder(parent: int, name: str) -> bool:
+    try:
+        return stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode)
+    except FileNotFoundError:
+        return False
+
+
+def write(folder: int, name: str, content: bytes, mode: int = 0o644) -> None:
+    remove(folder, name)
+    with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=folder), "wb") as file:
+        _hand_over(file.fileno(), folder)
+        os.fchmod(file.fileno(), mode)
+        file.write(content)
+
+
+def _hand_over(new: int, parent: int) -> None:
+    """What root makes in a job's folder is the job's."""
+    if os.geteuid() == 0 and (owner := os.fstat(parent)).st_uid:
+        os.fchown(new, owner.st_uid, owner.st_gid)
+
+
+def remove(parent: int, name: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if not is_folder(parent, name):
+            os.unlink(name, dir_fd=parent)
+            return
+        with opened(parent, name) as folder:
+            for child in os.listdir(folder):
+                remove(folder, child)
+        os.rmdir(name, dir_fd=parent)
+
+
+def trim(root: int, depth: int, limit: float) -> None:
+    """Of the entries so many levels down, removes whole ones beyond `limit` bytes, the longest unused first."""
+    entries = sorted(_entries(root, depth))
+    total = sum(size for _, size, _ in entries)
+    for _, size, (*parents, name) in entries:
+        if total <= limit:
+            break
+        with opened(root, *parents) as folder:
+            remove(folder, name)
+        total -= size
+
+
+def _entries(folder: int, depth: int) -> Iterator[tuple[float, int, tuple[str, ...]]]:
+    for name in os.listdir(folder):
+        if depth > 1 and is_folder(folder, name):
+            with opened(folder, name) as inner:
+                yield from ((used, size, (name, *names)) for used, size, names in _entries(inner, depth - 1))
+        else:
+            yield (*_last_use_and_size(folder, name), (name,))
+
+
+def _last_use_and_size(parent: int, name: str) -> tuple[float, int]:
+    own = os.lstat(name, dir_fd=parent)
+    if not stat.S_ISDIR(own.st_mode):
+        return max(own.st_atime, own.st_mtime), own.st_size
+    with opened(parent, name) as folder:
+        inside = [_last_use_and_size(folder, child) for child in os.listdir(folder)]
+    return max([own.st_mtime, *(used for used, _ in inside)]), sum(size for _, size in inside)

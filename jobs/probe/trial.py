@@ -1,0 +1,22 @@
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
+"""The kernel that a card must get right before it is given work."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+BLOCK = 256
+
+
+@triton.jit
+def double_kernel(x_ptr, out_ptr, size, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out_ptr + offsets, tl.load(x_ptr + offsets, mask=offsets < size) * 2, mask=offsets < size)
+
+
+def double(x: Any) -> Any:
+    out = torch.zeros_like(x)  # Reused memory could hold the right answer already.
+    double_kernel[(triton.cdiv(x.numel(), BLOCK),)](x, out, x.numel(), BLOCK=BLOCK)
+    return out

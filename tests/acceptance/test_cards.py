@@ -1,0 +1,156 @@
+"""A worker's look at its card, with the real torch dressed up as other vendors' builds; and a CPU as a card."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import uuid
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+
+from jobs.runner import Runner, try_to_lock
+from jobs.vendors import VENDORS, Card, JobFault, seat_of
+from results.records import to_data
+from tests.one_job import PYTHON, outcomes, run_job
+from tests.seats import cpu_seat
+from tests.services import ROOT, wait_until
+
+# After each fork, torch gets the card that `card.json` describes. Its memory is the host's, and Triton interprets.
+DISGUISE = """
+import json, os, sys, types
+
+def disguise():
+    import torch
+    card = json.load(open(os.path.join(os.path.dirname(__file__), "card.json")))
+    if card.get("crashes"):
+        os.abort()
+    torch.__version__ = card["torch"]
+    torch.Tensor.to = lambda x, *_: x + card.get("error", 0)
+    device = types.SimpleNamespace(device_count=lambda: card.get("count", 1))
+    if "name" in card:
+        device.get_device_name = lambda _: card["name"]
+    torch.cuda = torch.ptpu = device
+    os.environ["TRITON_INTERPRET"] = "1"
+    if card.get("idle"):
+        from triton.runtime.interpreter import GridExecutor
+        GridExecutor.__call__ = lambda *_, **__: None
+
+os.register_at_fork(after_in_child=disguise)
+"""
+H100 = {"torch": "2.11.0+cu130", "name": "NVIDIA H100 80GB HBM3"}
+BI_V150 = {"torch": "2.7.1+corex.4.4.0", "name": "Iluvatar BI-V150"}
+
+
+@pytest.fixture(scope="module")
+def check(tmp_path_factory):
+    folder, runners = tmp_path_factory.mktemp("disguise"), {}
+    (folder / "sitecustomize.py").write_text(DISGUISE)
+
+    def check(name, /, **card):
+        (folder / "card.json").write_text(json.dumps(card))
+        if name not in runners:
+            vendor = VENDORS[name]
+            vendor = replace(vendor, env=(*vendor.env, ("PYTHONPATH", str(folder))))
+            listed = Card(
+                vendor=name,
+                index=0,
+                name="listed",
+                memory_mib=1,
+                uuid="0",
+                driver="1",
+                torch_device=vendor.torch_device,
+            )
+            runners[name] = Runner(seat_of(name, vendor, listed), PYTHON, folder / name)
+        return runners[name].check()
+
+    check.folder = folder
+    yield check
+    for runner in runners.values():
+        runner.close()
+
+
+@pytest.mark.parametrize(("vendor", "own", "other"), [("nvidia", H100, BI_V150), ("iluvatar", BI_V150, H100)])
+def test_two_vendors_that_say_cuda_do_not_pass_for_each_other(check, vendor, own, other):
+    seen = check(vendor, **own)
+    assert (seen.origin, seen.vendor, seen.card, seen.torch) == ("measured", vendor, own["name"], own["torch"])
+    with pytest.raises(JobFault, match=f"expected a card of {vendor}, but torch .* found {other['name']}"):
+        check(vendor, **other)
+
+
+@pytest.mark.parametrize(
+    ("defect", "message"),
+    [
+        ({"torch": BI_V150["torch"]}, "expected a card of nvidia"),
+        ({"error": 0.5}, "a kernel of torch gave 3.0 for 2 × 1"),
+        ({"idle": True}, "a kernel of Triton gave 0.0 for 2 × 1"),
+        ({"count": 8}, "it sees 8 cards"),
+        ({"crashes": True}, "ended by signal 6"),
+    ],
+)
+def test_a_defect_is_named_and_a_mended_card_passes(check, defect, message):
+    with pytest.raises(JobFault, match=message):
+        check("nvidia", **H100 | defect)
+    assert check("nvidia", **H100).card == H100["name"]
+
+
+def test_sunrise_needs_its_module(check):
+    with pytest.raises(JobFault, match="cannot import torch_ptpu"):
+        check("sunrise", torch="2.11.0+cpu")
+    (check.folder / "torch_ptpu.py").touch()
+    assert check("sunrise", torch="2.11.0+cpu").card == "listed"
+
+
+def test_the_trial_kernel_compiles_for_a_real_card(tmp_path):
+    program = """
+import triton
+from triton.backends.compiler import GPUTarget
+from jobs.probe.trial import double_kernel
+signature = {"x_ptr": "*fp32", "out_ptr": "*fp32", "size": "i32", "BLOCK": "constexpr"}
+source = triton.compiler.ASTSource(double_kernel, signature, {"BLOCK": 256})
+print(triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"])
+"""
+    variables = os.environ | {"TRITON_CACHE_DIR": str(tmp_path), "TRITON_INTERPRET": "0"}
+    assert "st.global" in subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=variables, text=True)
+
+
+def test_the_cards_lock_lasts_as_long_as_a_killed_workers_job(tmp_path):
+    seat = cpu_seat()
+    seat = replace(seat, card=replace(seat.card, uuid=uuid.uuid4().hex))
+    lock = Path(tempfile.gettempdir(), f"kernelfarm-{seat.card.uuid}.lock")
+    test = f"""
+    def test_it():
+        if not os.fork():
+            os.setsid()
+            os.symlink(f"{{os.getpid()}}", "{tmp_path}/survivor")
+        time.sleep(600)
+    """
+    program = f"""
+from pathlib import Path
+from jobs.runner import Runner, Seat
+from results.records import from_data
+from tests.one_job import run_job
+run_job(Runner(from_data(Seat, {to_data(seat)}), {PYTHON!r}, Path({str(tmp_path / "killed")!r})), {test!r})
+"""
+    with subprocess.Popen([sys.executable, "-c", program], cwd=ROOT) as worker:
+        wait_until((tmp_path / "survivor").is_symlink)
+        survivor = psutil.Process(int(os.readlink(tmp_path / "survivor")))
+        others = [process for process in psutil.Process(worker.pid).children(recursive=True) if process != survivor]
+        for process in others:  # Or they would clear up after one another.
+            process.send_signal(signal.SIGSTOP)
+        for process in (worker, *reversed(others)):
+            process.kill()
+
+    with contextlib.closing(Runner(seat, PYTHON, tmp_path / "next")) as runner, lock.open() as file:
+        runner.check()
+        is_free = try_to_lock(file.fileno())
+        survivor.kill()
+        assert not is_free
+        assert outcomes(run_job(runner, "def test_it(): pass")) == {"test_it": "passed"}
+        assert try_to_lock(file.fileno())  # The Python that stays for the next job does not keep it.
+    lock.unlink()
