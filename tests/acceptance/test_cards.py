@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from jobs.vendors import VENDORS, Card, JobFault, seat_of
 from results.records import to_data
 from tests.one_job import PYTHON, outcomes, run_job
 from tests.seats import cpu_seat
-from tests.services import ROOT, wait_until
+from tests.services import ROOT, kernelfarm_json, wait_until
 
 # After each fork, torch gets the card that `card.json` describes. Its memory is the host's, and Triton interprets.
 DISGUISE = """
@@ -117,6 +118,47 @@ print(triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"])
 """
     variables = os.environ | {"TRITON_CACHE_DIR": str(tmp_path), "TRITON_INTERPRET": "0"}
     assert "st.global" in subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=variables, text=True)
+
+
+def python_without_triton(folder):
+    ask = "import importlib.util; print(importlib.util.find_spec('torch').origin)"
+    packages = Path(subprocess.check_output([PYTHON, "-c", ask], text=True).strip()).parents[1]
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", folder], check=True)
+    own = next(folder.glob("lib/python*/site-packages"))
+    for package in packages.iterdir():
+        if not package.name.startswith("triton") and package.suffix != ".pth":
+            (own / package.name).symlink_to(package)
+    return folder / "bin" / "python"
+
+
+def test_a_configured_cpu_vendor_runs_a_torch_only_library_on_its_pinned_cores(library, home, tmp_path):
+    home.mkdir()
+    vendor = f'[vendors.host]\ntorch_device = "cpu"\nmachines = "{platform.machine()}"\ncores = 1\nlacks = "float64"'
+    (home / "vendors.toml").write_text(vendor)
+    library.write("mylib/double.py", "def double(x):\n    return x * 2\n").set('benchmarks = ["speed"]')
+    library.test(
+        "speed/test_speed.py",
+        """
+        @pytest.mark.double
+        def test_speed(farm_bench):
+            import importlib.util
+            assert not importlib.util.find_spec("triton")
+            assert (len(os.sched_getaffinity(0)), torch.get_num_threads()) == (1, 1)
+            x = torch.ones(100_000)
+            farm_bench(lambda: mylib.double(x), lambda: x + x)
+        """,
+    ).commit()
+    library.commit()
+    python = python_without_triton(tmp_path / "env")
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[:2])  # Or a large machine would start a worker for each of its cores.
+    try:
+        status, report = kernelfarm_json("run", "--device=host", "--ops=double", f"--python={python}", cwd=library.root)
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert (status, report["findings"]) == (0, []), report
+    [op] = report["ops"]
+    assert (op["device"], op["passed"], op["speedup"] > 0) == ("host", 2, True)
 
 
 def test_the_cards_lock_lasts_as_long_as_a_killed_workers_job(tmp_path):

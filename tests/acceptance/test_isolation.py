@@ -16,7 +16,9 @@ import pytest
 from jobs.isolation import Isolation
 from jobs.runner import Runner
 from jobs.vendors import JobFault, stand_ins
+from results.records import JobKind
 from tests.one_job import PYTHON, outcomes, run_job
+from tests.seats import cpu_seat
 from tests.services import need
 
 SEAT = stand_ins()["interpreter"]
@@ -130,6 +132,25 @@ def test_jobs_work_as_ever_and_reach_no_secret_and_forks_nothing_of_theirs(isola
         "test_hang": "timed-out",
     }
     assert "test_it.py" in runner.log()
+
+
+def test_helpers_compile_for_a_confined_benchmark(place):
+    benchmark = """
+        def compile_slowly():
+            kernel = pathlib.Path(os.environ["TRITON_CACHE_DIR"], "kernel")
+            if "helper" in os.environ["CACHE"]:
+                kernel.with_name("helped").touch()
+            elif not kernel.exists():
+                kernel.mkdir(parents=True)
+                time.sleep(2.1)
+
+        def test_it(farm_bench):
+            farm_bench(compile_slowly)
+    """
+    settings = {"benchmarks": ("tests",), "tests": (), "processes": 2, "env": (("CACHE", "{cache}"),)}
+    with contextlib.closing(Runner(cpu_seat(), PYTHON, place / "helped", bubblewrap(place))) as runner:
+        assert outcomes(run_job(runner, benchmark, kind=JobKind.PERFORMANCE, **settings)) == {"test_it": "passed"}
+    assert list((place / "helped/jobs/work").glob("caches/*/triton/helped"))
 
 
 def refusal(isolation, folder, python=PYTHON):
