@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pwd
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -63,6 +64,8 @@ class Workspace:
         for log in self.readable.glob("*/*.log"):
             if log.name != "python.log":
                 log.unlink()
+        for left_by_a_kill in self.readable.glob("*/tmp*"):
+            shutil.rmtree(left_by_a_kill, ignore_errors=True)
         if self.is_confined:
             self.prepare()
             with folders.opened(self.writable) as writable:

@@ -1,0 +1,87 @@
+# The coordinator with its broker and its store. Beside this file it needs:
+#   .env               a copy of example.env, filled in
+#   tls/cert.pem       for the name that workers dial, with its chain
+#   tls/key.pem        readable by user 999, as whom the coordinator and Redis run
+# Then edit farm.toml, and: docker compose up --detach --build
+name: kernelfarm
+
+services:
+  coordinator:
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+    environment:
+      KERNELFARM_DATABASE: postgresql://kernelfarm:${POSTGRES_PASSWORD:?set it in .env}@postgres/kernelfarm
+      KERNELFARM_BROKER: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
+    ports:
+      - ${LISTEN:-127.0.0.1}:8500:8500
+    volumes:
+      - ./farm.toml:/etc/kernelfarm/farm.toml:ro
+      - ./tls:/etc/kernelfarm/tls:ro
+      - coordinator:/var/lib/kernelfarm
+    depends_on:
+      postgres:
+        condition: service_healthy
+      redis:
+        condition: service_healthy
+    healthcheck:
+      # The certificate is not for this address, and nothing secret is sent.
+      test: [CMD, python, -c, "import httpx; httpx.get('https://127.0.0.1:8500/healthz', verify=False).raise_for_status()"]
+      start_period: 1m
+    init: true
+    restart: unless-stopped
+    logging: &bounded
+      driver: local
+
+  redis:
+    image: redis:7.4-bookworm
+    # Only the port with TLS is published. The plain one is for the coordinator, within this file's network.
+    command:
+      - redis-server
+      - --requirepass
+      - ${REDIS_PASSWORD:?set it in .env}
+      - --appendonly
+      - "yes"
+      - --port
+      - "6379"
+      - --tls-port
+      - "6380"
+      - --tls-cert-file
+      - /tls/cert.pem
+      - --tls-key-file
+      - /tls/key.pem
+      - --tls-auth-clients
+      - "no"
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in .env}
+    ports:
+      - ${LISTEN:-127.0.0.1}:6380:6380
+    volumes:
+      - ./tls:/tls:ro
+      - redis:/data
+    healthcheck:
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      interval: 5s
+    restart: unless-stopped
+    logging: *bounded
+
+  postgres:
+    image: postgres:17-bookworm
+    environment:
+      POSTGRES_USER: kernelfarm
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    shm_size: 256mb
+    healthcheck:
+      # By TCP, since the server that sets up a new database listens only on its socket.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=kernelfarm]
+      interval: 5s
+      start_period: 1m
+    restart: unless-stopped
+    logging: *bounded
+
+volumes:
+  coordinator:
+  postgres:
+  redis:
