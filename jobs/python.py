@@ -69,6 +69,7 @@ class LibraryPython:
         self.card_lock: int | None = None
         self._events, writer = os.pipe()
         self._orders, theirs = socket.socketpair()  # Unlike a pipe, it can carry open files.
+        self._orders.settimeout(START_SECONDS)
         checkout = PROBE.parents[1]
         arguments = {
             "events_descriptor": writer,
