@@ -13,7 +13,7 @@ def causes(base: Footprint, head: Footprint, clock: Clock) -> list[str]:
         return ["its code could not be read"]
     work, kernels, python = list(_work(base, head)), list(_kernels(base, head)), list(_python(base, head))
     if clock is Clock.HOST:
-        found = [*work, *python, *kernels]
+        found = [*work, *python, *_added_ops(base, head, allocations=True), *kernels]
     elif base.device and base.device == head.device:
         found = ["the code is the same, so the tensors' contents may differ", *python]
     else:
@@ -27,12 +27,19 @@ def causes(base: Footprint, head: Footprint, clock: Clock) -> list[str]:
 
 
 def _work(base: Footprint, head: Footprint) -> Iterator[str]:
-    then, now = Counter(dict(base.torch_ops)), Counter(dict(head.torch_ops))
+    yield from _added_ops(base, head, allocations=False)
+    if head.launches != base.launches:
+        yield f"launches {base.launches:,} → {head.launches:,}"
+
+
+def _added_ops(base: Footprint, head: Footprint, *, allocations: bool) -> Iterator[str]:
+    """An allocation costs the host some time, and the device none."""
+    then, now = (
+        Counter({op: n for op, n in side.torch_ops if ("empty" in op) == allocations}) for side in (base, head)
+    )
     if added := now - then:
         removed = f" in place of {_listed(then - now)}" if then - now else ""
         yield f"added {_listed(added)}{removed}"
-    if head.launches != base.launches:
-        yield f"launches {base.launches:,} → {head.launches:,}"
 
 
 def _listed(ops: Counter[str]) -> str:

@@ -15,6 +15,9 @@ LOOKS = (4, 8, 12, 20, 28, 40)  # After so many pairs the rule looks at a case.
 MIN_PAIRS = 3
 FALSE_ALARMS = 0.01  # For a whole run on a device. It is shared out over all looks at all times compared.
 TAIL = 0.005  # Beyond each end of the interval that is shown.
+# Processes often fall into a fast and a slow kind. A few pairs can then all lean one way, with no spread to warn of it.
+FEW_PAIRS = 7
+OBVIOUS = 0.25  # The least change that so few can prove.
 MIN_SPREAD = 0.002  # A card's clock ticks, so a few pairs can agree exactly by chance.
 
 
@@ -42,6 +45,8 @@ def compare(pairs: Sequence[tuple[float, float]], *, least: float, among: int) -
     margin = spread * _reach(size, TAIL)
 
     def is_proven(change: float, pairs: int) -> bool:
+        if pairs <= FEW_PAIRS and change < log1p(OBVIOUS):
+            return False
         # Asking for half the least change leaves room for a bias that all processes of one checkout share.
         return change >= counts and change - spread * _reach(pairs, strict) > counts / 2
 

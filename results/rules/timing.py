@@ -170,8 +170,6 @@ def _worth_more(cases: Sequence[Timing], rule: TimingRule, look: int) -> Iterato
     regressed = {op for case in cases if case.slower for op in case.head.case.ops}
     for case in cases:
         ops, still_open = case.head.case.ops, [judged for judged in case.clocks.values() if judged.is_open]
-        if case.slower:
-            continue
         if regressed.issuperset(ops):  # The verdict stands, so only what may be one more slowdown is worth the wait.
             still_open = [each for each in still_open if each.change and each.change.fraction >= rule.least_change]
         is_hopeless = look > 1 and case.pairs < MIN_PAIRS

@@ -89,6 +89,11 @@ def test_slower_takes_the_least_change_and_more_cases_take_more_proof(values, le
     assert among_many.standing != "faster"
 
 
+def test_a_few_pairs_that_agree_prove_only_a_large_change():
+    standings = [compare([(4.4, us)] * size, least=0.02, among=1).standing for us, size in [(4.9, 4), (4.9, 8), (9, 4)]]
+    assert standings == ["undecided", "slower", "slower"]
+
+
 def test_noise_is_not_blamed_and_a_slowdown_in_it_is():
     def regressed(seeds, ops, ratio):
         runs = (to_the_end(first_jobs(ops=ops), device=ratio, noise=0.03, seed=seed) for seed in seeds)
@@ -104,11 +109,11 @@ def test_noise_is_not_blamed_and_a_slowdown_in_it_is():
         ({"head": OLD}, {}, ("pass", ("same code", "same code", 0))),
         ({"head": OLD, "same_code": False}, {}, ("pass", ("same", "same", 4))),
         ({"head": Footprint(), "base": Footprint()}, {}, ("pass", ("same", "same", 4))),
-        ({}, {"device": 1.05, "host": 2}, ("regressed", ("slower", "same code", 4))),
-        ({}, {"device": 0.9}, ("pass", ("faster", "same code", 4))),
+        ({}, {"device": 1.05, "host": 2}, ("regressed", ("slower", "same code", 8))),
+        ({}, {"device": 0.5}, ("pass", ("faster", "same code", 4))),
         ({}, {"device": 1.01}, ("pass", ("same", "same code", 4))),
         ({"least_change": 0.1}, {"device": 1.05}, ("pass", ("same", "same code", 4))),
-        ({"head": NEW_PYTHON}, {"host": 1.2}, ("regressed", ("same code", "slower", 4))),
+        ({"head": NEW_PYTHON}, {"host": 1.2}, ("regressed", ("same code", "slower", 8))),
         ({}, {"device": 1.05, "footprints": (OLD, OLD)}, ("pass", ("same code", "same code", 4))),
         ({"head": OLD, "head_us": 200}, {}, ("pass", ("same code", "same code", 4))),
         ({"head": OLD, "head_us": 200}, {"device": 2}, ("regressed", ("slower", "same code", 4))),
@@ -141,12 +146,12 @@ def test_what_a_slowdown_says():
     report = report_of(to_the_end(first_jobs(head=replace(NEW_KERNEL, python="new")), device=1.1, host=1.5))
     (finding,) = report.findings
     assert (
-        finding.message == "device time 100.0 µs → 110.0 µs, +10.0% (+9.4% to +10.6%); add: its compiled code changed"
+        finding.message == "device time 100.0 µs → 110.0 µs, +10.0% (+9.7% to +10.3%); add: its compiled code changed"
     )
     assert finding.detail.splitlines() == [
         "add: registers 32 → 64",
         "its Python changed",
-        "host time 20.0 µs → 30.0 µs, +50.0% (+49.1% to +50.9%)",
+        "host time 20.0 µs → 30.0 µs, +50.0% (+49.6% to +50.4%)",
     ]
     console = Console(width=200, record=True, quiet=False)
     print_report(console, report)
@@ -159,7 +164,11 @@ def test_what_a_slowdown_says():
 @pytest.mark.parametrize(
     ("fields", "kernel", "expected"),
     [
-        ({"torch_ops": (("aten.clone", 2),), "launches": 2}, {}, ["added 2 × aten.clone", "launches 1 → 2"]),
+        (
+            {"torch_ops": (("aten.clone", 2), ("aten.empty", 1)), "launches": 2},
+            {},
+            ["added 2 × aten.clone", "launches 1 → 2"],
+        ),
         ({}, {"spills": 6, "code": "d"}, ["add: spills 0 → 6", "add: its compiled code changed"]),
         (
             {},

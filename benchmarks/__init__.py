@@ -1,0 +1,1 @@
+"""Measurements of Kernelfarm itself. Run them from the checkout, with `python -m`."""

@@ -1,0 +1,1 @@
+"""How often paired timing raises a false alarm, and how often it catches a slowdown. See docs/performance.md."""

@@ -1,0 +1,182 @@
+"""Needs a card. Times identical code in many processes, judges real edits, and writes it all to one file.
+
+From the checkout: python -m benchmarks.verdicts.collect FILE [--flaggems FOLDER]
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks.verdicts import edits
+from farm.errors import BadInput
+from farm.git import Repository
+from farm.local import LocalFarm
+from farm.machine import find_seats
+from farm.request import Request, prepare
+from jobs.disturbance import wait_for_quiet
+from jobs.runner import Runner
+from jobs.vendors import JobFault, Seat
+from results.records import JobKind, Lease, Results, Settings, Task, TreeEntry, to_data
+from results.rules.timing import paired_tests
+
+CHECKOUT = Path(__file__).parents[2]
+CASES = "kernels/sampled/test_sampled.py"
+PARTS = ("samples", "edits", "flaggems")
+
+
+class Copy:
+    """A library's files in a new git repository. It also serves them to a job."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._git("init", "--quiet")
+        self.repository = Repository(folder)
+        self._base = self._commit("The base")
+
+    def tree(self, *, base: bool = False) -> list[TreeEntry]:
+        return list(self.repository.files(self.repository.commit(self._base).tree).values())
+
+    def blobs(self, names: list[str]) -> Iterable[tuple[str, bytes]]:
+        return self.repository.blobs(names).items()
+
+    def commit_on_base(self, edit: edits.Edit) -> str:
+        self._git("checkout", "--quiet", self._base)
+        text = (self.folder / edit.file).read_text()
+        if text.count(edit.old) != 1:
+            raise BadInput(f"{edit.file} should hold {edit.old!r} exactly once, for the edit {edit.name!r}")
+        (self.folder / edit.file).write_text(text.replace(edit.old, edit.new))
+        return self._commit(edit.name)
+
+    def _commit(self, subject: str) -> str:
+        self._git("add", "--all", "--force")
+        self._git("commit", "--quiet", "--no-gpg-sign", "--no-verify", "--message", subject)
+        return self._git("rev-parse", "HEAD")
+
+    def _git(self, *arguments: str) -> str:
+        command = ["git", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@kernelfarm.invalid", *arguments]
+        return subprocess.run(command, cwd=self.folder, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def copy_files(source: Path, target: Path) -> Path:
+    return shutil.copytree(source, target, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+
+
+def copy_of_kernels(folder: Path) -> Path:
+    copy_files(CHECKOUT / "kernels", folder / "kernels")
+    shutil.copy(CHECKOUT / "kernelfarm.toml", folder)
+    (folder / CASES).parent.mkdir()
+    shutil.copy(Path(__file__).with_name("cases.py"), folder / CASES)
+    return folder
+
+
+def sample(seat: Seat, library: Copy, settings: Settings, processes: int, folder: Path) -> dict[str, Any]:
+    """A paired job of a commit with itself, run as a worker runs any."""
+    with contextlib.closing(Runner(seat, sys.executable, folder)) as runner:
+
+        def run(task: Task) -> Results:
+            found = Results()
+            runner.run(Lease(job=1, attempt=1, root=".", settings=settings, task=task), library, found.extend)
+            return found
+
+        first = run(Task(kind=JobKind.PERFORMANCE))
+        if not first.measurements or any(each.outcome.is_bad for each in first.tries):
+            raise JobFault(f"the cases did not all run:\n{runner.log()[-4000:]}")
+        timed = tuple(paired_tests((each, each) for each in first.measurements))
+        pairs = run(Task(kind=JobKind.PERFORMANCE, paired=True, timed=timed, rounds=(processes + 1) // 2)).pairs
+        environment = to_data(runner.environment())
+
+    samples: dict[str, list[Sequence[float]]] = {}
+    for pair in pairs:
+        for process in filter(None, (pair.base, pair.head)):
+            for clock, rounds in {"device": process.device_us, "host": process.host_us}.items():
+                if rounds:
+                    samples.setdefault(f"{clock}/{pair.benchmark.partition('::')[2]}", []).append(rounds)
+    return {
+        "environment": environment,
+        "samples": samples,
+        "voids": Counter(pair.void for pair in pairs if pair.void),
+        "footprints": {pair.benchmark: list(map(to_data, pair.footprints)) for pair in pairs if pair.footprints},
+    }
+
+
+def judge(seat: Seat, library: Copy, all_edits: Sequence[edits.Edit]) -> Iterator[dict[str, Any]]:
+    """In one farm. The first edit's seconds include its start."""
+    commits = [library.commit_on_base(edit) for edit in all_edits]
+    start = time.monotonic()
+    with LocalFarm([seat], sys.executable) as farm:
+        for edit, commit in zip(all_edits, commits, strict=True):
+            request = Request(revision=commit, ops=edit.op, jobs=edit.jobs)
+            with prepare(library.repository, request, {seat.device: seat.vendor}) as run:
+                report = to_data(farm.judge(run, library.repository, lambda _: None))
+            seconds, start = time.monotonic() - start, time.monotonic()
+            kept = ("verdict", "findings", "benchmarks", "problems", "notes")
+            yield {"name": edit.name, "slows": edit.slows, "seconds": seconds} | {key: report[key] for key in kept}
+
+
+def collect(seat: Seat, file: Path, parts: Sequence[str], processes: int, flaggems: Path | None, scratch: Path) -> None:
+    """Adds to the file after each step, so that an interrupted run keeps what it has."""
+    data = json.loads(file.read_text()) if file.exists() else {}
+    start = time.monotonic()
+
+    def save(step: str, found: dict[str, Any]) -> None:
+        data.update(found)
+        file.write_text(json.dumps(data))
+        print(f"{time.monotonic() - start:4.0f} s  {step}", flush=True)
+
+    def save_edits(library: Copy, all_edits: Sequence[edits.Edit]) -> None:
+        for found in judge(seat, library, all_edits):
+            step = f"{found['name']}: {found['verdict']} {'; '.join(found['problems'])}"
+            save(step, {"edits": data.get("edits", {}) | {found["name"]: found}})
+
+    save(f"on {seat.card.name if seat.card else seat.device}", {})
+    kernels = Copy(copy_of_kernels(scratch / "library"))
+    if "edits" in parts:
+        save_edits(kernels, edits.KERNELS)
+        save_edits(kernels, [edits.AGAINST_THE_CLOCK])
+    if "samples" in parts:
+        settings = Settings(name="sampled", source=("kernels",), tests=("kernels/tests",), benchmarks=(CASES,))
+        save(f"{processes} processes", sample(seat, kernels, settings, processes, scratch))
+    if "flaggems" in parts and flaggems:
+        (copy_files(flaggems, scratch / "flaggems") / "kernelfarm.toml").write_text('preset = "flaggems"\n')
+        save_edits(Copy(scratch / "flaggems"), edits.FLAGGEMS)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, help="JSON; parts that it holds already are replaced")
+    parser.add_argument("--flaggems", type=Path, help="a checkout of FlagGems, which is copied and left as it is")
+    parser.add_argument("--only", choices=PARTS, action="append", help="repeatable; default all")
+    parser.add_argument("--processes", type=int, default=64)
+    parser.add_argument("--device", default="nvidia")
+    options = parser.parse_args()
+    if options.processes < 8:
+        parser.error("--processes must be at least 8")
+    if (options.flaggems or options.only == ["flaggems"]) and not Path(
+        options.flaggems or "", edits.GEMS_LOGIT
+    ).exists():
+        parser.error(f"--flaggems must name a checkout of FlagGems, with {edits.GEMS_LOGIT}")
+    try:
+        seats, missing = find_seats([options.device])
+        if not (seats and seats[0].card):
+            raise BadInput("; ".join(missing) or f"{options.device} is no card, and gives no times")
+        if disturbed := wait_for_quiet(seats[0].card, lambda: None):
+            raise BadInput(f"every pair would be void: {disturbed}")
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["KERNELFARM_HOME"] = f"{scratch}/home"
+            collect(seats[0], options.file, options.only or PARTS, options.processes, options.flaggems, Path(scratch))
+    except (BadInput, JobFault, OSError, json.JSONDecodeError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

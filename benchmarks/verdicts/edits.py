@@ -1,0 +1,73 @@
+"""Real edits to judge on a card, and what each should come to."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edit:
+    name: str
+    op: str
+    file: str
+    old: str
+    new: str
+    slows: str | None  # The clock that should be found slower. None: every case should be same code.
+    jobs: str | None = "performance"  # None for all three.
+
+
+def _repeating(name: str, parts: int, jobs: str | None) -> Edit:
+    """Only the largest inputs, so that no small case gives the edit away by its second launch."""
+    line = "    negative = math.copysign(1, base) < 0\n"
+    again = f"""\
+    if exponent.numel() > 2**25:
+        part = exponent.flatten()[-(exponent.numel() // {parts * 1024} * 1024) :]
+        launch(pow_scalar_kernel, part, *split_log2(base), block=block, NEGATIVE=negative)
+"""
+    file = "kernels/ops/pow_scalar.py"
+    return Edit(name=name, op="pow_scalar", file=file, old=line, new=line + again, slows="device", jobs=jobs)
+
+
+LOGIT = "kernels/ops/logit.py"
+KERNELS = (
+    # First, and with all jobs: it warms the caches for the edit against the clock.
+    Edit(
+        name="a comment",
+        op="pow_scalar",
+        file="kernels/ops/pow_scalar.py",
+        old="LN2 = ",
+        new="# This moves every kernel down.\nLN2 = ",
+        slows=None,
+        jobs=None,
+    ),
+    _repeating("a twentieth of the work done twice", 20, "performance"),
+    Edit(name="a smaller block", op="logit", file=LOGIT, old="block=1024", new="block=256", slows="device"),
+    Edit(name="an exact division", op="logit", file=LOGIT, old="(p / q)", new="(tl.div_rn(p, q))", slows="device"),
+    Edit(
+        name="a check of the arguments, on the host",
+        op="logit",
+        file=LOGIT,
+        old="    return launch(",
+        new="    import inspect\n\n    inspect.signature(logit).bind(input, eps)\n    return launch(",
+        slows="host",
+    ),
+)
+AGAINST_THE_CLOCK = _repeating("a tenth of the work done twice, from a cold start of the farm", 10, None)
+
+GEMS_LOGIT = "src/flag_gems/ops/logit.py"
+FLAGGEMS = (
+    Edit(
+        name="FlagGems: a comment",
+        op="logit",
+        file=GEMS_LOGIT,
+        old="import logging\n",
+        new="# This moves the kernel down.\nimport logging\n",
+        slows=None,
+    ),
+    Edit(
+        name="FlagGems: a needless copy",
+        op="logit",
+        file=GEMS_LOGIT,
+        old="input.contiguous()",
+        new="input.contiguous().clone()",
+        slows="device",
+    ),
+)

@@ -1,0 +1,215 @@
+"""Needs no card. Draws whole runs from times of identical code, and counts each rule's false alarms and catches.
+
+From the checkout: python -m benchmarks.verdicts.rates FILE
+"""
+
+import argparse
+import importlib
+import json
+import random
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import ceil
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+from results.records import Case, JobKind, Measurement, Outcome, Pair, Results, Samples, Task, TimingRule, Try
+from results.report import Clock
+from results.rules.timing import paired_jobs, timings
+from results.runs import Comparison, Job, Side, Suite
+
+ROUNDS = 5  # Of one process, as the probe takes them.
+MIN_CASES = 50
+SMALL_US = 20
+SLOWDOWN = {False: 1.05, True: 1.10}  # For kernels from SMALL_US, and below.
+HOST_SLOWDOWN = 1.10
+TEST = Case(id="sampled", file="sampled", test="sampled", ops=("sampled",))
+PASSED = Try(case=TEST, outcome=Outcome.PASSED)
+
+Rounds = Sequence[float]
+
+
+@dataclass(frozen=True)
+class Times:
+    """By kernel, process and round. A drawn run holds each kernel `copies` times, each with draws of its own."""
+
+    device: list[list[Rounds]]
+    host: list[list[Rounds]]  # Empty if there is no such clock.
+    copies: int
+
+    @cached_property
+    def is_small(self) -> list[bool]:
+        return [median(map(median, kernel)) < SMALL_US for kernel in self.device] * self.copies
+
+    def process(self, draw: random.Random, slowed: Clock | None = None) -> list[Samples]:
+        """One process's samples of every case, drawn with replacement."""
+        found = []
+        for _ in range(self.copies):
+            process, start = draw.randrange(len(self.device[0])), draw.randrange(len(self.device[0][0]) - ROUNDS + 1)
+            for kernel in range(len(self.device)):
+                device, host = (
+                    tuple(clock[kernel][process][start : start + ROUNDS]) if clock else ()
+                    for clock in (self.device, self.host)
+                )
+                if slowed is Clock.DEVICE:
+                    device = tuple(us * SLOWDOWN[self.is_small[kernel]] for us in device)
+                elif slowed:
+                    host = tuple(us * HOST_SLOWDOWN for us in host)
+                found.append(Samples(process="", device_us=device, host_us=host))
+        return found
+
+
+Rule = Callable[[Times, random.Random, Clock | None], list[bool]]  # Which cases it calls slower.
+
+
+class Kernelfarm:
+    """The product's own rules, without the same-code check or a budget. All cases are one op's, which is hardest."""
+
+    def __init__(self) -> None:
+        self.pairs: list[int] = []  # That each run took.
+
+    def __call__(self, times: Times, draw: random.Random, slowed: Clock | None) -> list[bool]:
+        def suite(side: Side, samples: list[Samples]) -> Suite:
+            first = [Measurement(case=TEST, name=str(number), samples=each) for number, each in enumerate(samples)]
+            found = Results(tries=[PASSED], measurements=first, timing_rule=TimingRule(same_code=False))
+            return Suite(jobs=(Job(run=0, device="", side=side, task=Task(kind=JobKind.PERFORMANCE)),), results=found)
+
+        head, base = suite(Side.HEAD, times.process(draw, slowed)), suite(Side.BASE, times.process(draw))
+        comparison = Comparison(device="", kind=JobKind.PERFORMANCE, head=head, base=base)
+        while jobs := paired_jobs(comparison):
+            names = [name for job in jobs for test in job.task.timed for name, _ in test.names]
+            for _ in range(jobs[0].task.rounds):
+                then, now = times.process(draw), times.process(draw, slowed)
+                head.results.pairs += [
+                    Pair(benchmark=f"{TEST.id}::{name}", base=then[int(name)], head=now[int(name)]) for name in names
+                ]
+            comparison = replace(comparison, head=replace(head, jobs=(*comparison.head.jobs, *jobs)))
+        judged = timings(comparison)
+        self.pairs.append(max(each.pairs for each in judged))
+        return [slowed in each.slower if slowed else bool(each.slower) for each in judged]
+
+
+def single_timing(times: Times, draw: random.Random, slowed: Clock | None) -> list[bool]:
+    both = zip(times.process(draw), times.process(draw, slowed), strict=True)
+    return [now.device_us[0] > 1.05 * then.device_us[0] for then, now in both]
+
+
+def asv(times: Times, draw: random.Random, slowed: Clock | None) -> list[bool]:
+    """asv's own code with its defaults: ten samples from two processes a side, and a factor of 1.1."""
+    is_better = importlib.import_module("asv.commands.compare")._is_result_better
+    compute_stats = importlib.import_module("asv_runner.statistics").compute_stats
+
+    def side(slowed: Clock | None) -> Iterator[tuple[float, Any]]:
+        for one, other in zip(times.process(draw, slowed), times.process(draw, slowed), strict=True):
+            samples = [*one.device_us, *other.device_us]
+            value, stats = compute_stats(samples, 1)
+            yield value, (stats, samples)
+
+    return [is_better(a, b, a_ss, b_ss, 1.1) for (a, a_ss), (b, b_ss) in zip(side(None), side(slowed), strict=True)]
+
+
+def read_times(samples: Any, clocks: Sequence[str], half: str) -> Times:
+    if not isinstance(samples, dict):
+        raise ValueError('expected {"clock/kernel": [process][round]}')
+    kernels = [key.partition("/")[2] for key in samples if key.startswith(f"{clocks[0]}/")]
+    if not kernels:
+        known = sorted({key.partition("/")[0] for key in samples})
+        raise ValueError(f"no times of the clock {clocks[0]!r}; --clocks can name {', '.join(known)}")
+    size = min(len(samples[f"{clocks[0]}/{kernel}"]) for kernel in kernels)
+    if size < 4 or any(len(rounds) < ROUNDS for processes in samples.values() for rounds in processes):
+        raise ValueError(f"it takes at least 4 processes with {ROUNDS} rounds each")
+    share = {"first": slice(size // 2), "second": slice(size // 2, size), "both": slice(size)}[half]
+    device, host = (
+        [samples[key][share] for kernel in kernels if (key := f"{clock}/{kernel}") in samples]
+        for clock in [*clocks, ""][:2]
+    )
+    return Times(device, host if len(host) == len(device) else [], ceil(MIN_CASES / len(kernels)))
+
+
+def rates(rule: Rule, times: Times, runs: int) -> list[str]:
+    """False alarms of whole runs, and catches of single cases."""
+    draw, small = random.Random(0), times.is_small
+    cells = [f"{sum(any(rule(times, draw, None)) for _ in range(runs)):,} of {runs:,}"]
+    caught = [rule(times, draw, Clock.DEVICE) for _ in range(ceil(runs / 5))]
+    for wanted in (False, True):
+        by_case = [fmean(run[case] for run in caught) for case in range(len(small)) if small[case] == wanted]
+        cells.append(f"{fmean(by_case):.1%} (worst case {min(by_case):.0%})" if by_case else "no such kernel")
+    return cells
+
+
+def print_rates(times: Times, runs: int) -> None:
+    typical = [median(map(median, kernel)) for kernel in times.device]
+    print(
+        f"{len(typical)} kernels from {min(typical):.1f} to {max(typical):.1f} µs, as {len(times.is_small)} cases, "
+        f"from {len(times.device[0])} processes\n"
+    )
+    print(f"| Rule | Runs of identical code called regressed | 5% caught, from {SMALL_US} µs | 10% caught, below |")
+    print("|---|---|---|---|")
+    ours = Kernelfarm()
+    rules: dict[str, Rule] = {"Kernelfarm": ours, "One timing a side, 5%": single_timing, "asv": asv}
+    for name, rule in rules.items():
+        try:
+            print(f"| {name} | {' | '.join(rates(rule, times, runs))} |", flush=True)
+        except ModuleNotFoundError as error:
+            print(f"\n{error}: `pip install asv` adds its row.")
+    print(f"\nPairs a run: {fmean(ours.pairs[:runs]):.1f}, and {fmean(ours.pairs[runs:]):.1f} when slowed.")
+    if times.host:
+        draw = random.Random(0)
+        caught = fmean(fmean(ours(times, draw, Clock.HOST)) for _ in range(ceil(runs / 10)))
+        print(f"Kernelfarm caught {caught:.1%} of 10% slowdowns of host time.")
+
+
+def print_edits(edits: dict[str, Any]) -> None:
+    print(
+        "\n| Edit | As expected | Verdict | Seconds | Device time | Host time | Smallest slowdown found |\n|"
+        + "---|" * 7
+    )
+    for name, edit in edits.items():
+        device, host = (Counter(each[key] for each in edit["benchmarks"]) for key in ("standing", "host_standing"))
+        expected = {
+            None: edit["verdict"] == "pass" and set(device) == {"same code"},
+            "device": bool(device["slower"]),
+            "host": bool(host["slower"]) and set(device) == {"same code"},
+        }[edit["slows"]]
+        slowdowns = [each for each in edit["findings"] if each["slowdown"]]
+        least: dict[str, Any] = min(
+            slowdowns, key=lambda each: each["slowdown"]["head_us"] / each["slowdown"]["base_us"], default={}
+        )
+        tallies = [", ".join(f"{n} {word}" for word, n in tally.items() if word) for tally in (device, host)]
+        cells = [name, "yes" if expected else "NO", edit["verdict"], f"{edit['seconds']:.0f}", *tallies]
+        print(f"| {' | '.join([*cells, least.get('message', '')])} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, help='from `collect`, or {"clock/kernel": [process][round]} in µs')
+    parser.add_argument("--clocks", default="device,host", help="the file's names for device time and host time")
+    parser.add_argument("--half", choices=("first", "second", "both"), default="second", help="tune on the first")
+    parser.add_argument("--runs", type=int, default=1000)
+    options = parser.parse_args()
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+    try:
+        data = json.loads(options.file.read_text())
+        is_collected = isinstance(data, dict) and bool(data.keys() & {"samples", "edits"})
+        samples = data.get("samples") if is_collected else data
+        times = None if samples is None else read_times(samples, options.clocks.split(","), options.half)
+    except (OSError, TypeError, ValueError) as error:
+        sys.exit(f"error: {options.file}: {error}")
+    if is_collected and times:
+        same = sum(base["device"] == head["device"] is not None for base, head in data["footprints"].values())
+        print(
+            f"{data['environment']}\nVoid: {data['voids'] or 'none'}. Same code in {same} of {len(times.device)} cases."
+        )
+    if times:
+        print_rates(times, options.runs)
+    if is_collected and "edits" in data:
+        print_edits(data["edits"])
+
+
+if __name__ == "__main__":
+    main()
