@@ -20,9 +20,8 @@ NO_ROOM = re.compile(r"No space left on device|Disk quota exceeded|database or d
 
 def make_room(workspaces: list[Workspace]) -> None:
     """Between jobs. Raises `JobFault` if the disk is full even without caches and checkouts."""
-    is_full = bool(_shortage(workspaces[0].folder))
-    for workspace in workspaces:
-        if is_full:
+    for workspace in reversed(workspaces):  # Forks' files go first.
+        if _shortage(workspace.folder):
             workspace.clear()
             _trim(workspace, 0, 0)
         else:

@@ -7,8 +7,11 @@ So each step goes from an open folder to a name in it, and none follows a link.
 import contextlib
 import os
 import stat
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
+
+MAX_DEPTH = 100  # A job could nest folders deeper than our stack, or than the files that we may have open.
 
 
 @contextlib.contextmanager
@@ -71,10 +74,24 @@ def remove(parent: int, name: str) -> None:
         if not is_folder(parent, name):
             os.unlink(name, dir_fd=parent)
             return
-        with opened(parent, name) as folder:
-            for child in os.listdir(folder):
-                remove(folder, child)
+        with opened(parent, name) as top:
+            while os.listdir(top):
+                _empty(top, top, MAX_DEPTH)
         os.rmdir(name, dir_fd=parent)
+
+
+def _empty(folder: int, top: int, levels: int) -> None:
+    """What lies deeper than `levels` is moved to `top`, for another pass."""
+    for name in os.listdir(folder):
+        if not is_folder(folder, name):
+            os.unlink(name, dir_fd=folder)
+            continue
+        with opened(folder, name) as inner:
+            if not levels:
+                os.rename(name, uuid.uuid4().hex, src_dir_fd=folder, dst_dir_fd=top)
+                continue
+            _empty(inner, top, levels - 1)
+        os.rmdir(name, dir_fd=folder)
 
 
 def trim(root: int, depth: int, limit: float) -> None:
@@ -82,7 +99,7 @@ def trim(root: int, depth: int, limit: float) -> None:
     entries = sorted(_entries(root, depth))
     total = sum(size for _, size, _ in entries)
     for _, size, (*parents, name) in entries:
-        if total <= limit:
+        if total <= limit and limit:
             break
         with opened(root, *parents) as folder:
             remove(folder, name)
@@ -95,13 +112,15 @@ def _entries(folder: int, depth: int) -> Iterator[tuple[float, int, tuple[str, .
             with opened(folder, name) as inner:
                 yield from ((used, size, (name, *names)) for used, size, names in _entries(inner, depth - 1))
         else:
-            yield (*_last_use_and_size(folder, name), (name,))
+            yield (*_last_use_and_size(folder, name, MAX_DEPTH), (name,))
 
 
-def _last_use_and_size(parent: int, name: str) -> tuple[float, int]:
+def _last_use_and_size(parent: int, name: str, levels: int) -> tuple[float, int]:
     own = os.lstat(name, dir_fd=parent)
     if not stat.S_ISDIR(own.st_mode):
         return max(own.st_atime, own.st_mtime), own.st_size
+    if not levels:
+        return own.st_mtime, 0
     with opened(parent, name) as folder:
-        inside = [_last_use_and_size(folder, child) for child in os.listdir(folder)]
+        inside = [_last_use_and_size(folder, child, levels - 1) for child in os.listdir(folder)]
     return max([own.st_mtime, *(used for used, _ in inside)]), sum(size for _, size in inside)

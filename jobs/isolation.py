@@ -68,4 +68,5 @@ def _answer(workspace: Workspace, command: list[str], seat: Seat, lane: Path, wh
         return list(json.loads(output.splitlines()[-1]))
     except (IndexError, ValueError) as error:
         said = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"status {process.returncode}"
-        raise JobFault(f"{who} cannot start: {said}. It must be able to run {command[0]} and read {lane}.") from error
+        needs = f"It must be able to run {command[0]}, and to enter {lane} and each folder above"
+        raise JobFault(f"{who} cannot start: {said}. {needs}.") from error

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from jobs import folders
 from jobs.caches import Caches, trim
 from jobs.checkout import sync
 from jobs.vendors import JobFault
@@ -73,3 +74,10 @@ def test_what_a_test_made_read_only_or_left_behind_is_put_right(tmp_path):
     for path in ("lib/a.py", "lib", "left"):
         (tree / path).chmod(0)
     assert (contents(check_out(tmp_path, FILES)), os.listdir(tree)) == (FILES, ["lib"])
+
+
+def test_folders_nested_deeper_than_our_stack_can_be_removed(tmp_path):
+    with folders.opened(tmp_path, "caches", *["deep"] * 1500) as folder:
+        folders.write(folder, "file", b"x")
+    trim(tmp_path / "caches", 0)
+    assert os.listdir(tmp_path / "caches/deep/deep") == []
