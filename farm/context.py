@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from farm.errors import BadInput
@@ -12,7 +12,7 @@ from farm.mirror import Mirror
 from farm.roster import Roster
 from jobs.vendors import stand_ins
 from results.report import Report
-from results.runs import Run
+from results.runs import Run, Source
 from results.store.database import Database
 from results.store.jobs import JobStore, Progress
 from results.store.runs import RunStore
@@ -56,6 +56,8 @@ class Farm:
             for name, library in config.libraries.items()
         }
         self.submitted = threading.Event()  # Wakes the scheduler.
+        self.concluded = threading.Event()  # Set when a run gets its verdict.
+        self.history_lock = threading.Lock()  # Held while adding to a branch's runs, which must stay in order.
         self.pushed = {name: threading.Event() for name in config.libraries}  # Makes it poll that library now.
         self.troubles: dict[str, str] = {}  # What keeps a part from working, by the part's name, for the health check.
 
@@ -63,6 +65,17 @@ class Farm:
         added = self.submissions.add(submission)
         self.submitted.set()
         return added
+
+    def retry(self, earlier: Submission, who: str | None) -> Submission:
+        again = replace(earlier, key=None, who=who or earlier.who, retry_of=earlier.id)
+        with self.history_lock:
+            newest = earlier.branch and self.newest_on(earlier.library, earlier.branch)
+            is_overtaken = newest and newest.head != earlier.head  # Then it no longer says how the branch stands.
+            return self.submit(replace(again, source=Source.MANUAL) if is_overtaken else again)
+
+    def newest_on(self, library: str, branch: str) -> Submission | None:
+        """That of the last commit that was taken from a watched branch."""
+        return next(iter(self.submissions.latest(library, branch=branch, source=Source.BRANCH)), None)
 
     def library(self, name: str | None) -> LibraryConfig:
         libraries = self.config.libraries

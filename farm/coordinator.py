@@ -1,158 +1,207 @@
-"""Takes a run from its first jobs, through the retries that their results call for, to its verdict."""
+"""Takes a run from its first jobs, through the retries that their results call for, to its verdict.
+
+All that matters is in the store, so a coordinator that starts anew adopts unfinished runs where they stand.
+"""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
-from farm.code import read_code
+from sqlalchemy import Connection
+
+from farm.conclusion import Conclusion
 from farm.git import Repository
-from farm.planning import Planner, observe
+from farm.planning import Planner
 from farm.presets import catalogue
-from results.records import Claim, Lease, Task
-from results.report import FAILURES, Finding, Report
-from results.rules.fixes import fixed
+from farm.sizing import expected_seconds, split_follow_ups, split_task
+from results.records import Claim, Ending, Environment, JobKind, Lease, Task
+from results.report import Report, Verdict
 from results.rules.retries import retries
-from results.rules.verdict import judge
 from results.runs import Comparison, Job, JobState, Run, Side, Suite
 from results.store.database import Database
-from results.store.jobs import JobStore, by_comparison
-from results.store.observations import Observations
-from results.store.overview import Overviews
-from results.store.runs import RunStore
+from results.store.jobs import JobStore, by_comparison, insert_jobs
+from results.store.leases import Leases
+from results.store.observations import Observations, Observed
+from results.store.runs import RunStore, insert_report, insert_run
+
+OFFLINE = "no worker has been online"
 
 
 @dataclass
-class _Active:
+class Active:
     run: Run
     repository: Repository
-    planner: Planner
+    environments: dict[str, Environment] = field(default_factory=dict)  # That each device's first job had.
     settled: dict[object, Comparison] = field(default_factory=dict)  # Comparisons that need no more jobs.
+    has_news: bool = True  # A job ended since the last look.
 
 
 class Coordinator:
-    def __init__(self, database: Database, send: Callable[[Job], None]) -> None:
+    def __init__(
+        self,
+        database: Database,
+        send: Callable[[Job], None],
+        *,
+        leases: Leases | None = None,
+        job_seconds: float | None = None,
+        optional: Collection[str] = (),
+    ) -> None:
+        """Without `job_seconds` work is not split. An `optional` device that is offline leaves no gap."""
         self.jobs = JobStore(database)
+        self.leases = leases or Leases(database)
         self.changed = threading.Event()  # Set when a job ends.
-        self._runs = RunStore(database)
-        self._overviews = Overviews(database)
-        self._observations = Observations(database)
+        self.active: dict[int, Active] = {}
+        self._database = database
         self._send = send
-        self._active: dict[int, _Active] = {}
+        self._job_seconds = job_seconds
+        self._optional = optional
 
-    def start(self, run: Run, repository: Repository) -> Run:
-        planner = Planner(repository, run, {} if run.plans and not run.is_sweep else self._observations.of(run.library))
-        run = self._runs.add(run if run.plans else planner.planned(run.budget))
-        self._active[run.id] = _Active(run, repository, planner)
-        self._queue(
-            [
-                Job(
-                    run=run.id,
-                    device=device,
-                    side=side,
-                    task=Task(kind=kind, ops=ops, cases=run.cases, cold_rounds=int(run.cold)),
-                    reusable=side is Side.BASE,
-                )
-                for kind in run.kinds
-                for side in (Side if run.base else [Side.HEAD])
-                for device, ops in run.ops.items()
-            ]
-        )
-        return run
+    def start(
+        self, run: Run, repository: Repository, store: Callable[[Connection, Run], Run | None] = insert_run
+    ) -> Run | None:
+        """None if `store` declines it."""
+        is_needed = self._job_seconds or not run.plans
+        observed = Observations(self._database).of(run.library) if is_needed else {}
+        planner = Planner(repository, run, observed)
+        run = run if run.plans else planner.planned(run.budget)
+        first = self._first_jobs(run, planner, observed)
+        with self._database.write() as connection:
+            if not (stored := store(connection, run)):
+                return None
+            added = insert_jobs(connection, (replace(job, run=stored.id) for job in first))
+        self.active.setdefault(stored.id, Active(stored, repository))
+        for job in added:
+            self._send(job)
+        self.changed.set()
+        return stored
+
+    def adopt(self, run: Run, repository: Repository) -> None:
+        seen = {job.device: job.environment for job in reversed(self.jobs.of_run(run.id)) if job.environment}
+        self.active.setdefault(run.id, Active(run, repository, seen))
 
     def advance(self, run: Run) -> Report | None:
         """Does what is due, and returns the report once there is one."""
-        active = self._active[run.id]
-        self.reclaim(run)
-        grouped = by_comparison(progress.job for progress in self.jobs.progress(run.id))
+        active = self.active[run.id]
+        active.has_news = False
+        grouped = by_comparison(self.jobs.of_run(run.id))
         for key, jobs in grouped.items():
             if key not in active.settled and all(job.state.is_final for job in jobs):
                 comparison = self.jobs.comparison(jobs)
-                if not self._queue(retries(comparison)):
+                more = retries(comparison)
+                if more and self._job_seconds:
+                    more = split_follow_ups(more, comparison, self._job_seconds)
+                for job in self.jobs.add(more) if more else ():
+                    self._send(job)
+                if not more:
                     active.settled[key] = comparison
         if len(active.settled) < len(grouped):
             return None
         return self._conclude(active, [active.settled[key] for key in grouped])
 
     def cancel(self, run: Run, reason: str) -> Report:
-        self.jobs.abandon(run.id, reason)
-        grouped = by_comparison(progress.job for progress in self.jobs.progress(run.id))
-        active = self._active[run.id]
+        self.leases.abandon(run.id, reason)
+        active = self.active[run.id]
+        grouped = by_comparison(self.jobs.of_run(run.id))
         # Failures that still lack their retries must not be blamed on the commit.
         comparisons = [active.settled.get(key) or _unusable(jobs, reason) for key, jobs in grouped.items()]
         return self._conclude(active, comparisons)
 
-    def reclaim(self, run: Run, *, worker: str | None = None) -> None:
-        for job in self.jobs.reclaim(run.id, worker=worker):
-            self._send(job)
+    def give_up(self, run: Run, reason: str) -> None:
+        """For a run that cannot even be judged."""
+        self.leases.abandon(run.id, reason)
+        report = Report(run=run, verdict=Verdict.INCOMPLETE, problems=(reason,))
+        with self._database.write() as connection:
+            insert_report(
+                connection,
+                report,
+                RunStore(self._database).nearest(run, self.active[run.id].repository.ancestry(run.head)),
+                set(),
+            )
+        del self.active[run.id]
 
-    def resend(self, run: Run) -> None:
-        """For a broker that lost its messages. A message too many is harmless: only one gets the lease."""
-        jobs = [progress.job for progress in self.jobs.progress(run.id)]
-        busy = {job.device for job in jobs if job.state is JobState.LEASED}
-        for job in jobs:
-            if job.state is JobState.QUEUED and job.device not in busy:
+    def abandon(self, run_id: int, device: str, reason: str) -> None:
+        self.leases.abandon(run_id, reason, device=device)
+        self._note_news(run_id)
+
+    def reclaim(self, *, worker: str | None = None) -> list[Job]:
+        lost = self.leases.reclaim(list(self.active), worker=worker)
+        for job in lost:
+            self._note_news(job.run)
+            if job.state is JobState.QUEUED:
                 self._send(job)
+        return lost
 
-    def lease(self, job_id: int, claim: Claim) -> Lease | None:
-        job = self.jobs.get(job_id)
-        active = self._active.get(job.run) if job else None
-        lease = self.jobs.lease(job, active.run, claim) if job and active else None
-        self.changed.set()
-        if not (lease and job and active):
+    def lease(self, job: Job, claim: Claim) -> Lease | None:
+        if not (active := self.active.get(job.run)):
             return None
-        listed = catalogue(active.repository, active.run.commit(job.side).tree, lease.root, lease.settings)
+        listed = catalogue(active.repository, active.run.commit(job.side).tree, active.run.root, active.run.settings)
+        if not (lease := self.leases.take(job, active.run, claim)):
+            self._note_news(job.run)
+            return None
         return replace(lease, plain_ops=(*lease.settings.plain_ops, *(op for op in listed if listed[op].is_plain)))
 
-    def source(self, job_id: int, attempt: int, *, base: bool = False) -> tuple[Repository, str] | None:
-        """The repository and tree of a job, for the attempt that holds it."""
+    def end(self, job_id: int, attempt: int, ending: Ending) -> bool:
+        """False if the attempt no longer counts."""
         job = self.jobs.get(job_id)
-        if (
-            not job
-            or (job.state, job.attempt) != (JobState.LEASED, attempt)
-            or not (active := self._active.get(job.run))
-        ):
+        if not job or not (state := self.leases.end(job_id, attempt, ending)):
+            return False
+        if state is JobState.QUEUED:
+            self._send(job)
+        self._note_news(job.run)
+        return True
+
+    def source(self, job_id: int, *, base: bool = False) -> tuple[Repository, str] | None:
+        """The repository and tree of a job, or of its run's base."""
+        job = self.jobs.get(job_id)
+        if not job or not (active := self.active.get(job.run)):
             return None
         return active.repository, active.run.commit(Side.BASE if base else job.side).tree
 
-    def _queue(self, jobs: list[Job]) -> bool:
-        for job in self.jobs.add(jobs) if jobs else ():
-            self._send(job)
-        return bool(jobs)
+    def _note_news(self, run_id: int) -> None:
+        if active := self.active.get(run_id):
+            active.has_news = True
+        self.changed.set()
 
-    def _conclude(self, active: _Active, comparisons: list[Comparison]) -> Report:
-        run, repository = active.run, active.repository
-        code = read_code(repository, run, [each for each in comparisons if each.is_usable])
-        report = judge(run, comparisons, code)
-        previous = self._runs.nearest(run.library, repository.ancestry(run.head))
-        troubles = self._overviews.troubles(previous) if previous else []
-        still_open = {trouble.id: trouble.finding for trouble in troubles if trouble.fixed_in is None}
-        if run.is_sweep and run.base:
-            report = self._count_misses(active, report, previous, {finding.identity for finding in still_open.values()})
-        gone = list(fixed(still_open.items(), report, comparisons, code)) if run.cases is None else []
-        self._runs.finish(report, code, previous=previous, still_open=list(still_open.values()), fixed=gone)
-        if run.cases is None:
-            self._observations.add(run.library, observe(comparisons, code), is_sweep=run.is_sweep and run.is_history)
-        del self._active[run.id]
-        return self._overviews.with_carried(report)
+    def _first_jobs(self, run: Run, planner: Planner, observed: Observed) -> list[Job]:
+        is_large = self._job_seconds and None in run.ops.values() and not run.cases
+        all_ops = planner.all_ops() if is_large else []
+        swept = self._tasks_of_sweep(run) if is_large else {}
+        jobs = []
+        for kind in run.kinds:
+            for side in Side if run.base else [Side.HEAD]:
+                for device, ops in run.ops.items():
+                    tasks = [Task(kind=kind, ops=ops, cases=run.cases, cold_rounds=int(run.cold))]
+                    if side is Side.BASE and ops is None and (device, kind) in swept:
+                        tasks = swept[device, kind]
+                    elif self._job_seconds:
+                        seconds = expected_seconds(observed, device, kind, ops or all_ops)
+                        tasks = split_task(tasks[0], seconds, self._job_seconds)
+                    jobs += [Job(run=0, device=device, side=side, task=t, reusable=side is Side.BASE) for t in tasks]
+        return jobs
 
-    def _count_misses(self, active: _Active, report: Report, previous: int | None, already_open: set[object]) -> Report:
-        """Marks the failures that selection would not have run, since the base or since their op last ran."""
-        earlier = self._overviews.at(previous) if previous else None
+    def _tasks_of_sweep(self, run: Run) -> dict[tuple[str, JobKind], list[Task]]:
+        """How an earlier run of all ops at the base was cut. Cut alike, the base's results can be reused."""
+        found: dict[tuple[str, JobKind], list[Task]] = {}
+        for earlier in RunStore(self._database).at(run.library, run.base.sha) if run.base and not run.cold else ():
+            own = [job for job in self.jobs.of_run(earlier) if job.side is Side.HEAD and not job.is_retry]
+            for key, jobs in by_comparison(own).items():
+                if any(job.task.ops is None and not job.task.cases and not job.task.cold_rounds for job in jobs):
+                    found[key] = [job.task for job in jobs]
+        return found
 
-        def is_missed(finding: Finding) -> bool:
-            if finding.kind not in FAILURES or not finding.op or finding.identity in already_open:
-                return False
-            cell = earlier.cells.get((finding.op, finding.device)) if earlier else None
-            last = (
-                earlier.runs[cell.accuracy_run].head if earlier and cell and cell.accuracy_run in earlier.line else None
-            )
-            since = active.run.base if finding.new else last
-            return bool(
-                since and active.repository.has_tree(since.tree) and active.planner.was_passed_over(finding, since.tree)
-            )
-
-        findings = tuple(replace(finding, missed=is_missed(finding)) for finding in report.findings)
-        return replace(report, findings=findings, selection_misses=sum(finding.missed for finding in findings))
+    def _conclude(self, active: Active, comparisons: list[Comparison]) -> Report:
+        offline = {
+            job.device: job.fault
+            for each in comparisons
+            for job in each.jobs
+            if job.device in self._optional and job.fault and job.fault.startswith(OFFLINE)
+        }
+        notes = [f"{device} is optional, and was left out: {reason}." for device, reason in offline.items()]
+        run = replace(active.run, notes=(*active.run.notes, *notes))
+        kept = [each for each in comparisons if each.is_usable or each.device not in offline]
+        report = Conclusion(self._database, active.repository).store(run, kept)
+        del self.active[run.id]
+        return report
 
 
 def _unusable(jobs: list[Job], reason: str) -> Comparison:

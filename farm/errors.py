@@ -1,5 +1,9 @@
-"""The one error that a person can mend by calling differently."""
+"""Errors whose message is all that a person needs."""
 
 
 class BadInput(Exception):
     """Its message names the cause and, where there is one, the cure. The command exits with status 2."""
+
+
+class Fault(Exception):
+    """The farm could not do what was asked. The command exits with status 3."""

@@ -32,7 +32,7 @@ class LibraryConfig:
     config: Path | None = None  # Its settings, if they are not in the repository.
     devices: tuple[str, ...] = ()  # By default all.
     poll_seconds: float = 30
-    backlog: int = 10  # More waiting commits than this are run as one batch.
+    backlog: int = 8  # Runs of one branch at a time. Commits beyond them are run as one batch.
     sweep_hours: float | None = None
     github: dict[str, Any] | None = None  # As written; the integrations read these two.
     announce: dict[str, Any] | None = None
@@ -51,6 +51,7 @@ class FarmConfig:
     ca_file: Path | None = None  # Certificates to trust for a rediss:// broker.
     job_seconds: float = 120  # What a job should take, and so the longest wait of a pull request.
     lease_seconds: float = 30
+    attempts: int = 5  # At one job, before it ends as a fault.
     offline_seconds: float = 600  # How long runs wait for a device without workers.
     keep_days: float = 90  # Jobs' logs and single results. Reports stay.
     devices: dict[str, DeviceConfig] = field(default_factory=dict)  # By default those of the workers seen.
@@ -112,6 +113,7 @@ def _config(table: dict[str, Any], folder: Path) -> FarmConfig:
         "public": read_flag,
         **dict.fromkeys(("tls_certificate", "tls_key", "ca_file"), file),
         "broker": read_text,
+        "attempts": whole_number(1, 100),
         **dict.fromkeys(("job_seconds", "lease_seconds", "offline_seconds", "keep_days"), read_amount),
         "devices": _named(_device_name, lambda _, own: DeviceConfig(**read_keys(own, device_readers))),
         "libraries": _named(

@@ -101,6 +101,18 @@ class Repository:
     def with_depth(self, commit: Commit) -> Commit:
         return replace(commit, depth=int(self.text("rev-list", "--count", "--first-parent", commit.sha, "--")))
 
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        try:
+            self.run("merge-base", "--is-ancestor", older, newer)
+        except GitError:
+            return False
+        return True
+
+    def commits(self, after: str, last: str) -> tuple[str, ...]:
+        """Along the first parents of `last`, the oldest first."""
+        listed = self.text("rev-list", "--first-parent", f"--max-count={MAX_ANCESTRY}", last, f"^{after}", "--")
+        return tuple(reversed(listed.split()))
+
     def has_tree(self, tree: str) -> bool:
         return b"missing" not in self.run("cat-file", "--batch-check", given=f"{tree}\n".encode())
 
@@ -133,11 +145,10 @@ class Repository:
 
     def files(self, tree: str) -> dict[str, TreeEntry]:
         """By path, with those of submodules. Unlike `git archive`, this leaves out nothing for `export-ignore`."""
-        if tree not in self._trees:
-            if len(self._trees) >= 8:
-                self._trees = {}
-            self._trees[tree] = {entry.path: entry for entry in self._list(tree, "")}
-        return self._trees[tree]
+        if (files := self._trees.get(tree)) is None:
+            files = {entry.path: entry for entry in self._list(tree, "")}
+            self._trees = (self._trees if len(self._trees) < 16 else {}) | {tree: files}  # Threads share it.
+        return files
 
     def _list(self, tree: str, prefix: str) -> Iterator[TreeEntry]:
         for line in filter(None, self.text("ls-tree", "-r", "-z", "--full-tree", tree).split("\0")):

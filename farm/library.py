@@ -19,10 +19,12 @@ class Library:
     notes: tuple[str, ...] = ()
 
 
-def find_library(repository: Repository, head: Commit, base: Commit | None, config_file: Path | None) -> Library:
+def find_library(
+    repository: Repository, head: Commit, base: Commit | None, config_file: Path | None, folder: str | None = None
+) -> Library:
     commits = [commit for commit in (base, head) if commit]
     paths = {path for commit in commits for path in repository.files(commit.tree)}
-    start = PurePosixPath(repository.prefix)
+    start = PurePosixPath(folder or repository.prefix)
     upwards = [str(folder) for folder in (start, *start.parents)]
     if config_file:
         settings = config.parse(_read(config_file), str(config_file))

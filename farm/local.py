@@ -4,25 +4,25 @@ import contextlib
 import secrets
 import socket
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from farm.broker import Broker, Publisher
+from farm.broker import Address, Broker, BrokerAway, Publisher
 from farm.git import Repository
 from farm.home import home, open_store
 from farm.local_workers import LocalWorker
 from farm.worker import Orders
 from jobs.vendors import Seat
 from results.report import Report
-from results.runs import Job, Run
+from results.runs import Job, JobState, Progress, Run
 
 if TYPE_CHECKING:
     from farm.coordinator import Coordinator
-    from results.store.jobs import Progress
 
+TOKEN_NAME = "local"
+JOB_SECONDS = 120  # Where several cards share a device's work.
 MAX_WORKER_STARTS = 4
 POLL_SECONDS = 0.2
 RESEND_SECONDS = 10
@@ -56,7 +56,9 @@ class LocalFarm:
 
             database = stack.enter_context(contextlib.closing(open_store()))
             self._publisher = stack.enter_context(contextlib.closing(Publisher(broker)))
-            self._coordinator = Coordinator(database, self._send)
+            stack.callback(self._publisher.remove_queues)
+            is_shared = len({seat.device for seat in self._seats}) < len(self._seats)
+            self._coordinator = Coordinator(database, self._send, job_seconds=JOB_SECONDS if is_shared else None)
             stack.enter_context(serving_api(self._coordinator, listener, token))
             stack.enter_context(early.pop_all())
             for worker in self._workers:
@@ -67,16 +69,17 @@ class LocalFarm:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def judge(self, run: Run, repository: Repository, show: Callable[[list["Progress"]], None]) -> Report:
+    def judge(self, run: Run, repository: Repository, show: Callable[[list[Progress]], None]) -> Report:
         coordinator = self._coordinator
-        run = coordinator.start(run, repository)
+        run = coordinator.start(run, repository) or run
         last_resend = time.monotonic()
         try:
             while not (report := coordinator.advance(run)):
                 show(coordinator.jobs.progress(run.id))
+                coordinator.reclaim()
                 self._replace_dead_workers(run)
                 if time.monotonic() - last_resend > RESEND_SECONDS:
-                    coordinator.resend(run)
+                    self._resend(run)
                     last_resend = time.monotonic()
                 if self._broker_away_since and time.monotonic() - self._broker_away_since > BROKER_PATIENCE_SECONDS:
                     return coordinator.cancel(run, "the broker went away")
@@ -91,44 +94,60 @@ class LocalFarm:
     def _start_worker(self, seat: Seat, api: str, token: str, broker: Broker) -> LocalWorker:
         def orders(name: str, folder: Path) -> Orders:
             return Orders(
-                name=name, seat=seat, python=self._python, folder=str(folder), api=api, token=token, broker=broker
+                name=name,
+                seat=seat,
+                python=self._python,
+                folder=str(folder),
+                api=api,
+                token=token,
+                broker=broker,
+                is_local=True,
             )
 
         return LocalWorker(home() / "workers", seat.device, orders)
 
     def _send(self, job: Job) -> None:
-        is_sent = self._publisher.send(job.id, job.device)
-        self._broker_away_since = None if is_sent else self._broker_away_since or time.monotonic()
+        try:
+            self._publisher.send(job.id, Address(self._publisher.broker.queue(job.device)))
+        except BrokerAway:
+            self._broker_away_since = self._broker_away_since or time.monotonic()
+        else:
+            self._broker_away_since = None
+
+    def _resend(self, run: Run) -> None:
+        """For a broker that lost its messages. A message too many is harmless: only one gets the lease."""
+        jobs = self._coordinator.jobs.of_run(run.id)
+        busy = {job.device for job in jobs if job.state is JobState.LEASED}
+        for job in jobs:
+            if job.state is JobState.QUEUED and job.device not in busy:
+                self._send(job)
 
     def _replace_dead_workers(self, run: Run) -> None:
         for worker in self._workers:
             if worker.is_alive:
                 continue
             device = worker.orders.seat.device
-            self._coordinator.reclaim(run, worker=worker.orders.name)
+            self._coordinator.reclaim(worker=f"{TOKEN_NAME}/{worker.orders.name}")
             if worker.starts < MAX_WORKER_STARTS:
                 worker.ask_to_stop()
                 worker.start()
             elif not any(other.is_alive for other in self._workers if other.orders.seat.device == device):
-                self._coordinator.jobs.abandon(
-                    run.id, f"its worker keeps dying. {worker.last_words()}".strip(), device=device
-                )
+                self._coordinator.abandon(run.id, device, f"its worker keeps dying. {worker.last_words()}".strip())
 
 
-@contextlib.contextmanager
-def serving_api(coordinator: "Coordinator", listener: socket.socket, token: str) -> Iterator[None]:
-    import uvicorn
+def serving_api(
+    coordinator: "Coordinator", listener: socket.socket, token: str
+) -> contextlib.AbstractContextManager[None]:
+    from fastapi import Header, HTTPException
 
-    from farm.api import create_api
+    from farm.api.jobs import jobs_router
+    from farm.api.server import new_api, serving
 
-    settings = uvicorn.Config(
-        create_api(coordinator, token), log_config=None, lifespan="off", ws="none", loop="asyncio"
-    )
-    server = uvicorn.Server(settings)
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        thread.join()
+    async def identify(authorization: str = Header("")) -> str:
+        if not secrets.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
+            raise HTTPException(401, "the worker's token is wrong or missing")
+        return TOKEN_NAME
+
+    api = new_api()
+    api.include_router(jobs_router(coordinator, identify, coordinator.lease))
+    return serving(api, listener)

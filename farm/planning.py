@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from statistics import median
 
 from farm.git import Repository
 from farm.home import home
 from farm.selection.impact import Impact
 from farm.selection.select import Selector
+from farm.sizing import expected_seconds
 from results.plan import Plan
 from results.records import JobKind
 from results.report import Finding
@@ -16,8 +16,6 @@ from results.rules.lines import Code
 from results.runs import Comparison, Run
 from results.store.observations import Function, Observation, Observed
 from results.wording import some
-
-UNKNOWN_SECONDS = 20  # For one job of an op, until any op has been timed on the device.
 
 
 class Planner:
@@ -59,14 +57,10 @@ class Planner:
         return self._impacts[tree]
 
     def _within(self, plan: Plan, device: str, budget: float) -> Plan:
-        seconds = {op: each.seconds for (op, where), each in self._observed.items() if where == device}
-        usual = {
-            kind: median([each[kind] for each in seconds.values() if kind in each] or [UNKNOWN_SECONDS])
-            for kind in self._run.kinds
-        }
+        seconds = [expected_seconds(self._observed, device, kind, plan.reasons) for kind in self._run.kinds]
         sides, total = 2 if self._run.base else 1, 0.0
         for position, op in enumerate(plan.reasons):
-            total += sides * sum(seconds.get(op, {}).get(kind, usual[kind]) for kind in self._run.kinds)
+            total += sides * sum(of_kind[op] for of_kind in seconds)
             if total > budget and position:  # The first op runs whatever it takes.
                 ranked = list(plan.reasons.items())
                 return replace(plan, reasons=dict(ranked[:position]), left=dict(ranked[position:]), everything=False)

@@ -21,6 +21,7 @@ class Request:
     base: str | None = None
     working_tree: bool = False
     config: Path | None = None
+    root: str | None = None  # The library's folder in the repository; by default where the command is.
     ops: str | None = None  # As typed: "a,b" or "all".
     jobs: str | None = None
     cases: tuple[str, ...] = ()
@@ -46,7 +47,7 @@ def prepare(
             base = repository.merge_base(commit, request.base)
         else:
             base = commit if request.working_tree else repository.first_parent(commit)  # type: ignore[assignment]
-        library = find_library(repository, head, base, request.config)
+        library = find_library(repository, head, base, request.config, request.root)
 
         notes = list(library.notes)
         if base is None:
@@ -66,6 +67,7 @@ def prepare(
             settings=library.settings,
             head=repository.with_depth(head),
             base=base,
+            commits=repository.commits(base.sha, head.sha) if base else (),
             working_tree=request.working_tree,
             kinds=_with_work(kinds, library.settings, request.cases),
             vendors=vendors,

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -15,12 +16,16 @@ from jobs.isolation import Isolation
 from jobs.python import probe_version
 from jobs.runner import Runner
 from jobs.vendors import JobFault, Seat
-from results.records import Claim, Ending, from_data
+from results.records import Claim, Ending, Results, from_data
+from results.submissions import Pulse
 
 if TYPE_CHECKING:
-    from farm.client import Client
+    from farm.duty import Duty
 
 log = logging.getLogger(__name__)
+
+RESTART, REFUSED = 1, 2  # Exit statuses.
+UNDELIVERED = "undelivered.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,56 +39,122 @@ class Orders:
     broker: Broker
     isolation: Isolation | None = None
     ca_file: str | None = None  # Certificates to trust for the API, in place of the system's.
+    is_local: bool = False  # It serves one command, which would rather hear of a broken card than wait for another.
 
 
-def do_job(job: int, name: str, runner: Runner, client: "Client") -> None:
-    from farm.client import Attempt, LeaseLost
+class Worker:
+    def __init__(self, orders: Orders, runner: Runner, leave: Callable[[int], NoReturn]) -> None:
+        from farm.client import Client
 
-    environment, fault = None, None
-    try:
-        environment = runner.environment()
-    except JobFault as error:
-        fault = str(error)
-    with contextlib.suppress(LeaseLost):
-        if not (lease := client.lease(job, Claim(worker=name, probe=probe_version(), environment=environment))):
-            return
-        attempt = Attempt(client, lease)
+        self._orders = orders
+        self._runner = runner
+        self._leave = leave
+        self._kept = Path(orders.folder, UNDELIVERED)
+        self._client: Client = Client(orders.api, orders.token, orders.ca_file)
+        self._duty: Duty | None = None
+
+    def serve(self) -> None:
+        broker, device = self._orders.broker, self._orders.seat.device
+        queues = [broker.queue(device)]
+        if not self._orders.is_local:
+            duty = self._duty = self._report_for_duty()
+            queues = [
+                broker.queue(device, forks=forks, environment=environment)
+                for forks in {False, duty.reply.forks}
+                for environment in (None, duty.pulse.environment)
+            ]
+        app = broker.app()
+
+        @app.task(name=TASK)
+        def job(job_id: int) -> None:
+            self.or_leave(lambda: self._take(int(job_id)))
+
+        # The solo pool: a job has processes of its own already, and while its task runs it fetches no message.
+        app.Worker(
+            hostname=self._orders.name,
+            queues=queues,
+            pool_cls="solo",
+            concurrency=1,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+            quiet=True,
+            loglevel="WARNING",
+            redirect_stdouts=False,
+        ).start()
+
+    def or_leave(self, action: Callable[[], None]) -> None:
+        from farm.client import Refused, TokenRefused
+
         try:
-            if not fault:
-                runner.run(lease, attempt, attempt.report)
-        except LeaseLost:
-            attempt.stop()
-            raise
+            action()
+        except (TokenRefused, Refused) as error:
+            print(error, file=sys.stderr, flush=True)
+            self._leave(REFUSED)
+
+    def _report_for_duty(self) -> "Duty":
+        from farm.duty import Duty
+
+        seat, runner = self._orders.seat, self._runner
+        pulse = Pulse(worker=self._orders.name, device=seat.device, vendor=seat.vendor)
+        duty = Duty(self._client, pulse, lambda: (runner.check(), runner.is_isolated))
+        threading.Thread(target=self.or_leave, args=(duty.keep_pulsing,), daemon=True).start()
+        self._client.deliver(self._kept)
+        duty.check_card()
+        duty.wait_until_wanted()
+        return duty
+
+    def _take(self, job: int) -> None:
+        if not (duty := self._duty):
+            self._do(job)
+            return
+        before = duty.pulse.environment
+        is_sound = self._do(job)
+        duty.note_job(None)
+        if not is_sound:
+            duty.check_card()
+        if duty.pulse.environment != before:  # Its queues are named after that.
+            log.warning("its environment changed")
+            self._leave(RESTART)
+        duty.wait_until_wanted()  # Inside the task, so that meanwhile it holds no message back from others.
+
+    def _do(self, job: int) -> bool:
+        """False after a fault or a crash, either of which the card may have caused or suffered from."""
+        from farm.client import Attempt, LeaseLost, TokenRefused
+
+        environment, fault, has_crashed = None, None, False
+
+        def report(results: Results) -> None:
+            nonlocal has_crashed
+            has_crashed = has_crashed or any(each.outcome.ends_process for each in results.tries)
+            attempt.report(results)
+
+        try:
+            environment = self._runner.environment()
         except JobFault as error:
             fault = str(error)
-        except Exception as error:  # A full disk, or a bug of ours: either way no fault of the commit.
+        claim = Claim(worker=self._orders.name, probe=probe_version(), environment=environment)
+        if not (lease := self._client.lease(job, claim)):
+            return not fault
+        if self._duty:
+            self._duty.note_job(job)
+        attempt = Attempt(self._client, lease, self._kept)
+        try:
+            if not fault:
+                self._runner.run(lease, attempt, report)
+            if has_crashed:  # If the card is at fault, the commit is not.
+                self._runner.check()
+        except (LeaseLost, TokenRefused):
+            attempt.stop()
+            return not has_crashed
+        except JobFault as error:
+            fault = str(error)
+        except Exception as error:  # A bug of ours: no fault of the commit.
             log.exception("job %d", job)
             fault = f"the worker failed: {type(error).__name__}: {error}"
-        attempt.end(Ending(fault=fault and fault.encode(errors="replace").decode(), log=runner.log()))
-
-
-def serve(orders: Orders, runner: Runner) -> None:
-    from farm.client import Client
-
-    app = orders.broker.app()
-    client = Client(orders.api, orders.token)
-
-    @app.task(name=TASK)
-    def job(job_id: int) -> None:
-        do_job(int(job_id), orders.name, runner, client)
-
-    # The solo pool: a job has processes of its own already, and a busy worker takes no message from an idle one.
-    app.Worker(
-        hostname=orders.name,
-        queues=[orders.broker.queue(orders.seat.device)],
-        pool_cls="solo",
-        concurrency=1,
-        without_gossip=True,
-        without_mingle=True,
-        without_heartbeat=True,
-        quiet=True,
-        loglevel="WARNING",
-    ).start()
+        with contextlib.suppress(LeaseLost):
+            attempt.end(Ending(fault=fault and fault.encode(errors="replace").decode(), log=self._runner.log()))
+        return not fault
 
 
 def serve_locally() -> NoReturn:
@@ -102,7 +173,8 @@ def serve_locally() -> NoReturn:
 
     threading.Thread(target=watch_parent, daemon=True).start()
     try:
-        serve(orders, runner)
+        worker = Worker(orders, runner, leave)
+        worker.or_leave(worker.serve)
     except BaseException:
         log.exception("the worker stopped")
-    leave(1)
+    leave(RESTART)

@@ -117,6 +117,13 @@ class Job:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Progress:
+    job: Job
+    tried: int
+    expected: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Suite:
     """All that the jobs of one kind found for one side on one device."""
 

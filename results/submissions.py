@@ -5,7 +5,8 @@ from datetime import datetime
 from enum import StrEnum
 
 from results.records import Environment, JobKind
-from results.runs import Source
+from results.report import Verdict
+from results.runs import Progress, Source
 
 
 class SubmissionState(StrEnum):
@@ -38,11 +39,20 @@ class Submission:
     line: str | None = None  # Like "pull/12": a newer submission of the same library and line cancels this one.
     branch: str | None = None  # The watched branch that it belongs to.
     who: str | None = None
+    note: str | None = None  # For its report.
     retry_of: int | None = None
     state: SubmissionState = SubmissionState.WAITING
     run: int | None = None
     problem: str | None = None  # Why it was cancelled or refused.
     created_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    submission: Submission
+    verdict: Verdict | None
+    jobs: list[Progress]
+    offline: list[str]  # Devices that have jobs left and no worker.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +66,22 @@ class Pulse:
     environment: Environment | None = None
     problem: str | None = None  # Why it stands down.
     job: int | None = None  # That it is doing, or still delivering.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """The coordinator's answer to a pulse."""
+
+    wait: str | None  # Why the worker is to take no job.
+    forks: bool  # It may take forks' code.
+    pause: float  # Seconds until the next pulse, and at most between two signs of life of a job.
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerStatus:
+    state: str
+    seen_at: datetime
+    pulse: Pulse
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,9 @@
 import contextlib
 import os
-import shutil
-import subprocess
+import signal
 import sys
 import tempfile
 import uuid
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -14,8 +12,9 @@ from sqlalchemy import create_engine, text
 from farm.local import LocalFarm
 from jobs.vendors import stand_ins
 from results.store.database import Database
+from tests.cluster import Postgres, start_redis
 from tests.library import Library
-from tests.services import free_port, need, wait_until, wait_until_listening
+from tests.services import free_port, wait_until_listening
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
@@ -56,35 +55,19 @@ def farm():
 
 @pytest.fixture
 def redis_url(tmp_path):
-    program = need(shutil.which("redis-server"), "redis-server is not installed")
     port = free_port()
-    command = [program, "--port", str(port), "--bind", "127.0.0.1", "--save", "", "--dir", str(tmp_path)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
-        wait_until_listening(port)
-        yield f"redis://127.0.0.1:{port}/0"
-        server.kill()
+    server = start_redis(tmp_path, port)
+    wait_until_listening(port)
+    yield f"redis://127.0.0.1:{port}/0"
+    server.stop()
 
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    programs = Path(need(initdb, "PostgreSQL's server is not installed")).resolve().parent
-    user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
     with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-        quiet = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        subprocess.run(
-            [programs / "initdb", "-A", "trust", "-U", "farm", "-E", "UTF8", "-N", "data"], check=True, **quiet
-        )
-        port = str(free_port())
-        command = [programs / "postgres", "-D", "data", "-F", "-h", "127.0.0.1", "-p", port, "-k", folder]
-        with subprocess.Popen(command, **quiet) as server:
-            wait_until(
-                lambda: subprocess.run([programs / "pg_isready", "-h", folder, "-p", port], **quiet).returncode == 0
-            )
-            yield f"postgresql://farm@127.0.0.1:{port}"
-            server.send_signal(2)
+        server = Postgres(folder)
+        yield server.url
+        server.stop(signal.SIGINT)
 
 
 @pytest.fixture

@@ -30,31 +30,46 @@ def free_port(wanted: int | None) -> int:
     raise BadInput(f"port {wanted or DEFAULT_PORTS[0]} is taken or not ours to use. Choose another with --port.")
 
 
+class DashboardProcess:
+    def __init__(self, port: int, path: str = "") -> None:
+        self._port = port
+        self._path = path
+        self.process = self._start()
+
+    def keep_running(self) -> None:
+        if self.process.poll() is not None:
+            self.close()
+            self.process = self._start()
+            raise BadInput(f"it stopped, and was started again; {home() / 'dashboard.log'} may say why")
+
+    def close(self) -> None:
+        with self.process:
+            self.process.kill()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        address = store_address()
+        variables = {"KERNELFARM_STORE_FILE" if isinstance(address, Path) else "KERNELFARM_DATABASE": str(address)}
+        with (home() / "dashboard.log").open("wb") as log:
+            return subprocess.Popen(
+                [sys.executable, "-P", "-c", LAUNCH, str(self._port)],
+                cwd=home(),  # Away from a `.streamlit` folder of the library's.
+                env=os.environ | variables | {"STREAMLIT_SERVER_BASE_URL_PATH": self._path},
+                stdin=subprocess.PIPE,  # Its lifeline, which closes however we die.
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+
 @contextlib.contextmanager
 def serving(port: int) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    address, log_file = store_address(), home() / "dashboard.log"
-    variables = {"KERNELFARM_STORE_FILE" if isinstance(address, Path) else "KERNELFARM_DATABASE": str(address)}
-    with (
-        log_file.open("wb") as log,
-        subprocess.Popen(
-            [sys.executable, "-P", "-c", LAUNCH, str(port)],
-            cwd=home(),  # Away from a `.streamlit` folder of the library's.
-            env=os.environ | variables,
-            stdin=subprocess.PIPE,  # Its lifeline, which closes however we die.
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        ) as process,
-    ):
-        try:
-            deadline = time.monotonic() + START_SECONDS
-            while not _is_listening(port):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise BadInput(f"the dashboard did not start; {log_file} says why")
-                time.sleep(0.05)
-            yield f"http://127.0.0.1:{port}", process
-        finally:
-            process.kill()
+    with contextlib.closing(DashboardProcess(port)) as started:
+        deadline = time.monotonic() + START_SECONDS
+        while not _is_listening(port):
+            if started.process.poll() is not None or time.monotonic() > deadline:
+                raise BadInput(f"the dashboard did not start; {home() / 'dashboard.log'} says why")
+            time.sleep(0.05)
+        yield f"http://127.0.0.1:{port}", started.process
 
 
 def wait(message: str, process: subprocess.Popen[bytes]) -> None:

@@ -8,11 +8,11 @@ from farm.commands.output import STATUS, show
 from farm.errors import BadInput
 from farm.git import Repository
 from farm.home import open_store
-from farm.render.progress import describe
-from farm.render.summary import plain
+from farm.render.logs import print_logs
 from results.store.jobs import JobStore
 from results.store.overview import Overviews
 from results.store.runs import RunStore
+from results.store.triage import Triage
 
 
 def report(revision: str | None, *, number: int | None, repo: Path | None, format: str, logs: bool) -> int:
@@ -21,10 +21,10 @@ def report(revision: str | None, *, number: int | None, repo: Path | None, forma
         found = runs.report(number or _find(runs, revision, repo))
         if not found:
             raise BadInput(f"there is no run {number}")
+        found = Triage(database).excused(found)
         if not logs:
             return show(Overviews(database).with_carried(found), format)
-        for job, attempt, log in JobStore(database).logs(found.run.id):
-            print(f"──── {job.device}: {describe(job)}, attempt {attempt}\n{plain(log)}")
+        print_logs(JobStore(database).attempts(found.run.id))
         return STATUS[found.verdict]
 
 

@@ -14,11 +14,9 @@ def run(
 ) -> int:
     repository = Repository(repo or Path())
     seats, missing = find_seats(devices)
-    given = {"--repo": repo and repo.resolve(), "--config": request.config and request.config.resolve()}
-    options = [word for flag, value in given.items() if value for word in (flag, str(value))]
     with prepare(repository, request, {seat.device: seat.vendor for seat in seats}, missing) as prepared:
         executable = usable_python(python)
-        prepared = replace(prepared, options=(*options, *(["--python", executable] if python else [])))
+        prepared = replace(prepared, options=local_options(repo, request.config, executable if python else None))
         with LocalFarm(seats, executable, broker) as farm:
             # Imported while the workers start.
             from farm.commands.output import show
@@ -27,3 +25,9 @@ def run(
             with ProgressView() as progress:
                 report = farm.judge(prepared, repository, progress.show)
     return show(report, "json" if as_json else "text")
+
+
+def local_options(repo: Path | None, config: Path | None, python: str | None) -> tuple[str, ...]:
+    """What a command needs to reproduce a finding."""
+    given = {"--repo": repo and repo.resolve(), "--config": config and config.resolve(), "--python": python}
+    return tuple(word for flag, value in given.items() if value for word in (flag, str(value)))

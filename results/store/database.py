@@ -1,6 +1,7 @@
 """Opens the store, and brings its schema up to date."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import islice
@@ -8,12 +9,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Table, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 REVISION = str(max(int(file.name.partition("_")[0]) for file in MIGRATIONS.glob("versions/[0-9]*.py")))
 MIGRATION_LOCK = 0x6B66  # Any number: names PostgreSQL's advisory lock.
 CHUNK = 5_000  # Below both databases' limits on a statement's parameters.
+STORE_AWAY = (OperationalError, InterfaceError, PoolTimeout)  # A restart, a full disk, a deadlock: worth another try.
 
 T = TypeVar("T")
 
@@ -30,11 +33,18 @@ class Database:
             if url.get_backend_name() not in ("sqlite", "postgresql"):
                 raise StoreError(f"the store can be sqlite or postgresql, not {url.get_backend_name()}")
             self._is_sqlite = url.get_backend_name() == "sqlite"
-            self._engine = create_engine(url, connect_args={"timeout": 60} if self._is_sqlite else {})
+            self._engine = create_engine(
+                url,
+                connect_args={"timeout": 60} if self._is_sqlite else {"connect_timeout": 10},
+                pool_size=20,
+                max_overflow=40,
+            )
         except ArgumentError as error:
             raise StoreError("the store's address is no URL like postgresql://user@host/name") from error
         except ImportError as error:
             raise StoreError(f"{error}: install Kernelfarm with its `postgres` extra") from error
+        # SQLite's own waiting is by sleeps, which starve some of many threads.
+        self._one_writer = threading.RLock() if self._is_sqlite else contextlib.nullcontext()
         if self._is_sqlite:
             event.listen(self._engine, "connect", _configure_sqlite)
         try:
@@ -52,7 +62,7 @@ class Database:
 
     @contextlib.contextmanager
     def write(self) -> Iterator[Connection]:
-        with self._engine.begin() as connection:
+        with self._one_writer, self._engine.begin() as connection:
             if self._is_sqlite:  # A transaction that reads first could not wait for the write lock later.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection

@@ -88,7 +88,7 @@ class Overviews:
             return list(_entries(connection, runs.c.library == library).values())
 
     def troubles(self, run_id: int) -> list[Trouble]:
-        line = _line(run_id)
+        line = line_to(run_id)
         fixed_here = select(fixes).join(line, fixes.c.run == line.c.id).subquery()
         query = select(findings, fixed_here.c.run.label("fixed_in")).join(line, findings.c.run == line.c.id)
         query = query.outerjoin(fixed_here, fixed_here.c.finding == findings.c.id).where(findings.c.opens)
@@ -97,7 +97,7 @@ class Overviews:
             return [Trouble(id=r.id, finding=finding_of(r), opened_in=r.run, fixed_in=r.fixed_in) for r in rows]
 
     def at(self, run_id: int) -> Overview:
-        line = _line(run_id)
+        line = line_to(run_id)
         with self._database.read() as connection:
             entries = _entries(connection, runs.c.id.in_(select(line.c.id)))
             run = entries[run_id].run
@@ -124,9 +124,14 @@ class Overviews:
             selection_misses=selection_misses,
         )
 
+    def environments(self, run_id: int) -> dict[str, Environment]:
+        """The latest of each device, up to this run."""
+        with self._database.read() as connection:
+            return _environments(connection, line_to(run_id))
+
     def with_carried(self, report: Report) -> Report:
         """Adds, for the run's devices, the figures of ops that it did not run."""
-        line, run = _line(report.run.id), report.run
+        line, run = line_to(report.run.id), report.run
         with self._database.read() as connection:
             cells = [
                 cell
@@ -153,7 +158,8 @@ def _entries(connection: Connection, which: ColumnElement[bool]) -> dict[int, Ru
     return {row.id: RunEntry(run=run_of(row), verdict=Verdict(row.verdict)) for row in rows}
 
 
-def _line(run_id: int) -> CTE:
+def line_to(run_id: int) -> CTE:
+    """The run, and those before it on its branch."""
     line = select(runs.c.id, runs.c.previous).where(runs.c.id == run_id).cte("line", recursive=True)
     return line.union_all(select(runs.c.id, runs.c.previous).join(line, runs.c.id == line.c.previous))
 

@@ -1,7 +1,7 @@
 """Runs and their reports."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,10 @@ from sqlalchemy import Connection, Row, func, insert, select, update
 from results.records import from_data, to_data
 from results.report import Finding, Report, Verdict
 from results.rules.lines import Code
-from results.runs import Run
-from results.store.database import Database, insert_missing, now
-from results.store.tables import findings, fixes, op_summaries, removals, runs, sources
+from results.rules.steps import Times
+from results.runs import Run, Source
+from results.store.database import Database, chunks, insert_missing, now
+from results.store.tables import findings, fixes, op_summaries, removals, runs, sources, submissions, timings
 
 FINDING_COLUMNS = ("kind", "op", "device", "new", "missed")
 
@@ -47,9 +48,16 @@ class RunStore:
             found: int | None = connection.scalar(query.limit(1))
         return found
 
-    def nearest(self, library: str, ancestry: Iterable[str]) -> int | None:
-        """The latest finished run on the first of these commits that has one."""
-        is_history = (runs.c.library == library) & runs.c.is_history & runs.c.verdict.is_not(None)
+    def at(self, library: str, commit: str) -> list[int]:
+        """The oldest first."""
+        query = select(runs.c.id).where(runs.c.library == library, runs.c.commit == commit, runs.c.is_history)
+        with self._database.read() as connection:
+            return list(connection.scalars(query.order_by(runs.c.id)))
+
+    def nearest(self, run: Run, ancestry: Iterable[str]) -> int | None:
+        """The latest earlier run that has finished, on the first of these commits that has one."""
+        is_history = (runs.c.library == run.library) & runs.c.is_history & runs.c.verdict.is_not(None)
+        is_history &= runs.c.id < run.id
         with self._database.read() as connection:
             rows = connection.execute(
                 select(runs.c.commit, func.max(runs.c.id)).where(is_history).group_by(runs.c.commit)
@@ -58,20 +66,72 @@ class RunStore:
         return next((latest[commit] for commit in ancestry if commit in latest), None)
 
     def finish(
-        self, report: Report, code: Code, *, previous: int | None, still_open: Sequence[Finding], fixed: Sequence[int]
-    ) -> None:
+        self,
+        report: Report,
+        code: Code,
+        *,
+        previous: int | None,
+        still_open: Sequence[Finding],
+        fixed: Sequence[int],
+        times: Mapping[tuple[str, str], Times] | None = None,
+        follows: Callable[[str], bool] = lambda _: True,
+    ) -> list[int]:
+        """Returns the later runs of its branch that finished first, and puts it before them.
+
+        `follows` says whether a commit descends from the run's, which a force push can end.
+        """
         texts = {source.blob: "\n".join(source.text) for source in code.files.values()}
         run_id = report.run.id
         with self._database.write() as connection:
             if not insert_report(connection, report, previous, {finding.identity for finding in still_open}):
-                return
+                return []
             insert_missing(connection, fixes, [{"run": run_id, "finding": finding} for finding in fixed])
             insert_missing(connection, removals, [{"run": run_id, "op": op} for op in code.removed_ops])
             insert_missing(connection, sources, [{"blob": blob, "text": texts[blob]} for blob in sorted(texts)])
+            rows = [
+                {"run": run_id, "op": op, "device": device, "environment": each.environment, "times": each.by_test}
+                for (op, device), each in (times or {}).items()
+            ]
+            insert_missing(connection, timings, rows)
+            if report.run.source is Source.LOCAL or not report.run.is_history:
+                return []
+            connection.execute(update(runs).where(runs.c.id == run_id).values(followed_up=False))
+            return _splice(connection, report.run, previous, follows)
+
+    def amend(self, run_id: int, *, already_open: Collection[object], fixed: Sequence[int]) -> None:
+        """After an earlier run was put before it."""
+        with self._database.write() as connection:
+            rows = connection.execute(select(findings).where(findings.c.run == run_id, findings.c.opens)).all()
+            for chunk in chunks([row.id for row in rows if finding_of(row).identity in already_open]):
+                connection.execute(update(findings).where(findings.c.id.in_(chunk)).values(opens=False))
+            insert_missing(connection, fixes, [{"run": run_id, "finding": finding} for finding in fixed])
+
+    def awaiting_follow_up(self, library: str) -> list[Run]:
+        query = select(runs.c.id, runs.c.request).where(runs.c.library == library, runs.c.followed_up.is_(False))
+        with self._database.read() as connection:
+            return [run_of(row) for row in connection.execute(query.order_by(runs.c.id))]
+
+    def mark_followed_up(self, run_id: int) -> None:
+        with self._database.write() as connection:
+            connection.execute(update(runs).where(runs.c.id == run_id).values(followed_up=True))
 
     def report(self, run_id: int) -> Report | None:
         with self._database.read() as connection:
             return load_report(connection, run_id)
+
+
+def _splice(connection: Connection, run: Run, previous: int | None, follows: Callable[[str], bool]) -> list[int]:
+    branch = select(submissions.c.branch).where(submissions.c.run == run.id).scalar_subquery()
+    later = select(runs.c.id, runs.c.previous, runs.c.commit).join(submissions, submissions.c.run == runs.c.id)
+    later = later.where(runs.c.library == run.library, submissions.c.branch == branch, runs.c.id > run.id)
+    rows = connection.execute(later.where(runs.c.is_history, runs.c.verdict.is_not(None)).order_by(runs.c.id))
+    overtakers: list[int] = []
+    for row in rows.all():
+        if row.previous == (overtakers[-1] if overtakers else previous) and follows(row.commit):
+            overtakers.append(row.id)
+    if overtakers:
+        connection.execute(update(runs).where(runs.c.id == overtakers[0]).values(previous=run.id))
+    return overtakers
 
 
 def load_report(connection: Connection, run_id: int) -> Report | None:

@@ -1,7 +1,6 @@
 """The farm's queue of requests for runs. It outlives the coordinator and the broker."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, select, update
@@ -10,7 +9,7 @@ from results.records import from_data, to_data
 from results.runs import Run, Source
 from results.store.database import Database, insert_missing, now
 from results.store.runs import insert_run
-from results.store.tables import submissions
+from results.store.tables import runs, submissions
 from results.submissions import Submission, SubmissionState
 
 COLUMNS = ("library", "key", "source", "line", "branch", "head")
@@ -40,9 +39,6 @@ class Submissions:
                 _cancel(connection, older, "a newer run replaces it")
         return added
 
-    def retry(self, earlier: Submission, who: str | None) -> Submission:
-        return self.add(replace(earlier, key=None, who=who or earlier.who, retry_of=earlier.id))
-
     def cancel(self, submission_id: int, reason: str) -> bool:
         """False if it is over already."""
         with self._database.write() as connection:
@@ -52,7 +48,7 @@ class Submissions:
         with self._database.write() as connection:
             return _cancel(connection, (submissions.c.library == library) & (submissions.c.line == line), reason)
 
-    def begin(self, connection: Connection, submission_id: int, run: Run) -> Run | None:
+    def begin(self, connection: Connection, run: Run, *, submission_id: int) -> Run | None:
         """Stores its run. None if it was cancelled meanwhile."""
         own = submissions.c.id == submission_id
         waiting = update(submissions).where(own, submissions.c.state == SubmissionState.WAITING)
@@ -77,8 +73,9 @@ class Submissions:
         """The oldest first."""
         return self._where(UNFINISHED)[::-1]
 
-    def with_key_prefix(self, library: str, prefix: str) -> list[Submission]:
-        return self._where(submissions.c.library == library, submissions.c.key.startswith(prefix, autoescape=True))
+    def with_open_run(self) -> list[Submission]:
+        """Cancelled ones too, whose runs have yet to get their reports."""
+        return self._where(submissions.c.run.in_(select(runs.c.id).where(runs.c.verdict.is_(None))))
 
     def latest(
         self,

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, select
 
 from results.records import from_data, to_data
 from results.regressions import Blame, Decision, Regression
-from results.report import Finding, Report, counts_against
+from results.report import FAILURES, Finding, Kind, Report, counts_against
 from results.rules.triage import acceptance, excuse, excused, state_of
 from results.runs import Run
 from results.store.database import Database, chunks, insert_missing, now
@@ -114,10 +114,33 @@ class Triage:
             )
         return found
 
-    def unblamed(self, run_id: int) -> dict[int, Finding]:
-        """The findings that a run opened and whose culprit has not been looked for, by id."""
+    def kinds_by_commit(self, library: str, prefix: str) -> dict[str, set[Kind]]:
+        """The kinds of new finding of each commit whose hash starts so."""
+        commit = func.coalesce(blames.c.commit, runs.c.commit)
+        query = select(commit, findings.c.kind).select_from(findings).join(runs, runs.c.id == findings.c.run)
+        query = query.outerjoin(blames, blames.c.finding == findings.c.id)
+        found = defaultdict(set)
+        with self._database.read() as connection:
+            own = query.where(runs.c.library == library, findings.c.new, commit.startswith(prefix, autoescape=True))
+            for sha, kind in connection.execute(own.distinct()):
+                found[sha].add(Kind(kind))
+        return dict(found)
+
+    def failed_cases(self, library: str) -> dict[str, set[str]]:
+        """With the devices on which each did."""
+        query = select(findings).join(runs, runs.c.id == findings.c.run).where(runs.c.library == library)
+        query = query.where(findings.c.kind.in_([*FAILURES, Kind.FLAKY]), findings.c.opens | findings.c.new)
+        found = defaultdict(set)
+        with self._database.read() as connection:
+            for row in connection.execute(query):
+                found[row.rest["case"]].add(row.device)
+        return dict(found)
+
+    def unblamed(self, run_id: int, *, opened: bool = True) -> dict[int, Finding]:
+        """A run's new findings that have no culprit yet, by id. With `opened`, those it was the first to show."""
         query = select(findings).outerjoin(blames, blames.c.finding == findings.c.id)
-        query = query.where(findings.c.run == run_id, findings.c.opens, findings.c.new, blames.c.finding.is_(None))
+        query = query.where(findings.c.run == run_id, findings.c.new, blames.c.finding.is_(None))
+        query = query.where(findings.c.opens) if opened else query
         with self._database.read() as connection:
             return {row.id: finding_of(row) for row in connection.execute(query.order_by(findings.c.id))}
 

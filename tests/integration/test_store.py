@@ -12,10 +12,13 @@ from results.rules.fixes import fixed
 from results.rules.lines import Code
 from results.rules.verdict import judge
 from results.runs import Job, Side
-from results.store import jobs, tables
+from results.store import tables
+from results.store.database import now
 from results.store.jobs import JobStore
+from results.store.leases import Leases
 from results.store.overview import Overviews
 from results.store.packing import unpack
+from results.store.retention import forget_details
 from results.store.runs import RunStore
 from tests.records import CARD, case, comparison, results, run, tries
 
@@ -25,6 +28,11 @@ CLAIM = Claim(worker="one", probe="probe", environment=CARD)
 @pytest.fixture
 def store(database):
     return JobStore(database)
+
+
+@pytest.fixture
+def leases(database):
+    return Leases(database)
 
 
 def queued(database, request=None, side=Side.HEAD, ops=None):
@@ -43,46 +51,79 @@ def found_by(store, job):
     return getattr(store.comparison([store.get(job.id)]), job.side).results
 
 
-def test_results_come_back_whole_and_a_repeated_batch_counts_once(database, store):
+def test_results_come_back_whole_and_a_repeated_batch_counts_once(database, store, leases):
     job, request = queued(database)
     timed = Measurement(case=case(), name="é", samples=Samples(process="p", device_us=(1.5, 2.25), host_us=(3.0,)))
     batch = results([*tries(case(), ".F."), *tries(case(n="'; --"), "s", "why\0")], measurements=[timed], expected=4)
-    store.lease(job, request, CLAIM)
-    assert store.record(job.id, 1, 0, batch)
-    assert store.record(job.id, 1, 0, batch)
-    assert store.end(job.id, 1, Ending(log="output"))
-    assert not store.end(job.id, 1, Ending(fault="late"))
+    leases.take(job, request, CLAIM)
+    assert leases.record(job.id, 1, 0, batch)
+    assert leases.record(job.id, 1, 0, batch)
+    assert leases.end(job.id, 1, Ending(log="output"))
+    assert not leases.end(job.id, 1, Ending(fault="late"))
     assert found_by(store, job) == batch
     assert [(each.tried, each.expected) for each in store.progress(request.id)] == [(4, 4)]
 
 
-def test_of_many_claims_one_gets_the_lease(database, store):
+def test_of_many_claims_one_gets_the_lease(database, store, leases):
     job, request = queued(database)
     with ThreadPoolExecutor(8) as pool:
-        leases = list(pool.map(lambda _: store.lease(job, request, CLAIM), range(8)))
+        leases = list(pool.map(lambda _: leases.take(job, request, CLAIM), range(8)))
     assert [lease.attempt for lease in leases if lease] == [1]
 
 
-def test_a_lost_attempt_stays_on_record_but_no_longer_counts(database, store, monkeypatch):
+def test_a_lost_attempt_stays_on_record_but_no_longer_counts(database, store, leases):
     job, request = queued(database)
-    store.lease(job, request, CLAIM)
-    assert store.reclaim(request.id) == []
-    monkeypatch.setattr(jobs, "LEASE", timedelta(seconds=-1))
-    store.record(job.id, 1, 0, results(tries(case(), "F")))
-    assert [each.id for each in store.reclaim(request.id)] == [job.id]
-    assert store.lease(job, request, CLAIM).attempt == 2
-    assert not store.record(job.id, 1, 1, results(tries(case(), "F")))
-    store.end(job.id, 2, Ending())
+    leases.take(job, request, CLAIM)
+    assert leases.reclaim([request.id]) == []
+    Leases(database, lease=timedelta(seconds=-1)).record(job.id, 1, 0, results(tries(case(), "F")))
+    assert [each.id for each in leases.reclaim([request.id])] == [job.id]
+    assert leases.take(job, request, CLAIM).attempt == 2
+    assert not leases.record(job.id, 1, 1, results(tries(case(), "F")))
+    leases.end(job.id, 2, Ending())
     assert found_by(store, job).tries == []
     with database.read() as connection:
         first = connection.scalar(select(tables.attempts.c.results).where(tables.attempts.c.number == 1))
         assert unpack(connection, first).tries == tries(case(), "F")
 
 
-def test_attempts_are_capped(database, store):
+def test_a_worker_that_comes_back_before_another_took_its_job_still_counts(database, store, leases):
     job, request = queued(database)
-    while store.lease(job, request, CLAIM):
-        store.reclaim(request.id, worker="one")
+    Leases(database, lease=timedelta(seconds=-1)).take(job, request, CLAIM)
+    assert [each.state for each in leases.reclaim([request.id])] == ["queued"]
+    assert leases.record(job.id, 1, 0, results(tries(case(), "F")))
+    assert leases.take(job, request, CLAIM) is None
+    assert leases.end(job.id, 1, Ending()) == "done"
+    assert found_by(store, job).tries == tries(case(), "F")
+
+
+def test_on_a_farm_a_fault_is_tried_again_up_to_the_cap(database, store):
+    job, request = queued(database)
+    leases, states = Leases(database, attempts=2, retry_faults=True), []
+    while lease := leases.take(job, request, CLAIM):
+        states.append(leases.end(job.id, lease.attempt, Ending(fault="disk full")))
+        assert not leases.record(job.id, lease.attempt, 0, results(tries(case(), "F")))
+    assert states == ["queued", "fault"]
+    assert [each.fault for each in store.attempts(request.id)] == ["disk full"] * 2
+
+
+def test_retention_takes_details_and_leaves_reports(database, store, leases):
+    job, request = queued(database)
+    leases.take(job, request, CLAIM)
+    leases.record(job.id, 1, 0, results(tries(case(), "F")))
+    leases.end(job.id, 1, Ending(log="output"))
+    assert forget_details(database, now()) == 0
+    report = judge(request, [store.comparison(store.of_run(request.id))], Code())
+    RunStore(database).finish(report, Code(), previous=None, still_open=[], fixed=[])
+    assert forget_details(database, now() - timedelta(days=1)) == 0
+    assert forget_details(database, now()) == 1
+    assert (store.attempts(request.id)[0].log, RunStore(database).report(request.id)) == ("", report)
+    assert leases.take(*queued(database, run("c", "b"), Side.BASE), CLAIM)
+
+
+def test_attempts_are_capped(database, store, leases):
+    job, request = queued(database)
+    while leases.take(job, request, CLAIM):
+        leases.reclaim([request.id], worker="one")
     assert store.get(job.id).fault == "the worker was lost in attempt 3 of 3"
 
 
@@ -98,18 +139,20 @@ def test_attempts_are_capped(database, store):
         ({"request": run("d", "c")}, False),
         ({"request": run("b", "a"), "side": Side.HEAD}, False),
         ({"ending": Ending(fault="disk full")}, False),
+        ({"request": replace(run("c", "b"), untrusted=True)}, True),
+        ({"earlier": replace(run(), untrusted=True)}, False),
     ],
 )
-def test_reuse(database, store, change, is_reused):
-    earlier, request = queued(database, ops=("add", "mul"))
-    store.lease(earlier, request, CLAIM)
-    store.record(earlier.id, 1, 0, results(tries(case(), ".") + tries(case("test_mul", "mul"), ".")))
-    store.end(earlier.id, 1, change.get("ending", Ending()))
+def test_reuse(database, store, leases, change, is_reused):
+    earlier, request = queued(database, change.get("earlier"), ops=("add", "mul"))
+    leases.take(earlier, request, CLAIM)
+    leases.record(earlier.id, 1, 0, results(tries(case(), ".") + tries(case("test_mul", "mul"), ".")))
+    leases.end(earlier.id, 1, change.get("ending", Ending()))
 
     job, request = queued(
         database, change.get("request", run("c", "b")), change.get("side", Side.BASE), change.get("ops", ("add",))
     )
-    assert (store.lease(job, request, change.get("claim", CLAIM)) is None) == is_reused
+    assert (leases.take(job, request, change.get("claim", CLAIM)) is None) == is_reused
     assert found_by(store, job).tries == (tries(case(), ".") if is_reused else [])
 
 
@@ -141,4 +184,4 @@ def test_a_finding_stays_open_until_its_own_line_of_commits_fixes_it(database):
         "add": (broken, 1),
         "mul": (branch, 0),
     }
-    assert RunStore(database).nearest("lib", ["9" * 40, "c" * 40, "b" * 40]) == other_op
+    assert RunStore(database).nearest(replace(run(), id=99), ["9" * 40, "c" * 40, "b" * 40]) == other_op

@@ -18,7 +18,12 @@ def commands_page():
         text = CliRunner().invoke(app, [*command, "--help"], prog_name="kernelfarm", terminal_width=110).stdout
         return f"## {' '.join(['kernelfarm', *command])}\n\n```text\n{text}```\n"
 
-    return "\n".join(["# Commands\n", section(), *map(section, get_command(app).commands)])
+    names = [
+        (name, *inner)
+        for name, command in get_command(app).commands.items()
+        for inner in [[each] for each in getattr(command, "commands", ())] or [[]]
+    ]
+    return "\n".join(["# Commands\n", section(), *(section(*name) for name in names)])
 
 
 def test_the_commands_page_has_every_option():

@@ -1,0 +1,98 @@
+"""Serves an API from a thread, with limits on requests and errors that say whether to try again."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from farm.errors import BadInput
+from results.store.database import STORE_AWAY
+
+MAX_BYTES = 2**20
+MAX_WORKER_BYTES = 32 * 2**20
+
+
+def new_api(**options: Any) -> FastAPI:
+    api = FastAPI(title="Kernelfarm", docs_url=None, redoc_url=None, openapi_url=None, **options)
+    api.add_middleware(_SizeLimit)
+
+    async def refuse(_: Request, error: Exception) -> JSONResponse:
+        return JSONResponse({"detail": str(error).encode(errors="replace").decode()}, 400)
+
+    async def explain(_: Request, error: Exception) -> JSONResponse:
+        assert isinstance(error, RequestValidationError)
+        faults = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5]]
+        return JSONResponse({"detail": "; ".join(faults)[:2000].encode(errors="replace").decode()}, 422)
+
+    async def put_off(_: Request, error: Exception) -> JSONResponse:
+        return JSONResponse({"detail": "the store is not available now"}, 503, headers={"Retry-After": "2"})
+
+    api.add_exception_handler(BadInput, refuse)
+    api.add_exception_handler(RequestValidationError, explain)
+    for kind in STORE_AWAY:
+        api.add_exception_handler(kind, put_off)
+    return api
+
+
+class _SizeLimit:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        limit = MAX_WORKER_BYTES if scope["path"].startswith(("/api/v1/jobs/", "/webhooks/")) else MAX_BYTES
+        too_large = f"this request may hold {limit // 2**20} MiB"
+        if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
+            return await JSONResponse({"detail": too_large}, 413)(scope, receive, send)
+        received = 0
+
+        async def counting() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > limit:
+                raise HTTPException(413, too_large)
+            return message
+
+        await self._app(scope, counting, send)
+
+
+def listen(address: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        listener = socket.create_server((address, port), family=family, backlog=2048)
+    except OSError as error:
+        raise BadInput(f"cannot listen on {address}, port {port}: {error.strerror}") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextlib.contextmanager
+def serving(api: ASGIApp, listener: socket.socket, **options: Any) -> Iterator[None]:
+    usual: dict[str, Any] = {
+        "log_config": None,
+        "access_log": False,
+        "lifespan": "off",
+        "ws": "none",
+        "loop": "asyncio",
+    }
+    # Longer than a worker's pauses, so that no connection is closed just as it is used.
+    usual |= {"timeout_keep_alive": 75, "timeout_graceful_shutdown": 2, "server_header": False}
+    settings = uvicorn.Config(api, **usual | options)
+    settings.load()
+    server = uvicorn.Server(settings)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,102 @@
+"""What the farm does unasked after a branch's run: it traces findings to their commits, and confirms steps in times."""
+
+import hashlib
+from collections import defaultdict
+
+from farm.bisection import Bisection, Step, is_traceable
+from farm.context import Farm
+from results.records import JobKind
+from results.rules.steps import Suspicion, suspicion
+from results.runs import Run, Source
+from results.store.timings import Series, Timings
+from results.submissions import Submission
+
+TICK_SECONDS = 5
+MAX_CONFIRMATIONS = 8  # After one run; the largest changes go first, and the others after the next.
+QUIET_RUNS = 5  # A case that was just measured in pairs is not again for so many of its runs.
+
+
+class FollowUp:
+    def __init__(self, farm: Farm) -> None:
+        self._farm = farm
+
+    def look(self) -> None:
+        self._farm.concluded.wait(TICK_SECONDS)
+        self._farm.concluded.clear()
+        for library in self._farm.config.libraries:
+            for run in self._farm.runs.awaiting_follow_up(library):
+                if self._has_traced(run):
+                    self._confirm_steps(run)
+                    self._farm.runs.mark_followed_up(run.id)
+
+    def _has_traced(self, run: Run) -> bool:
+        findings = {n: each for n, each in self._farm.triage.unblamed(run.id).items() if is_traceable(each, run)}
+        if len(run.commits) <= 1 or not findings or not run.base:
+            return True
+        bisection = Bisection(run, findings)
+        while step := bisection.next_step():
+            submission = self._submit_step(run, run.base.sha, step)
+            report = self._farm.report(submission.run) if submission.run else None
+            if not submission.state.is_final:
+                return False
+            bisection.record(step, report)
+        self._farm.triage.blame(run.library, bisection.blames(self._farm.mirrors[run.library].repository.commit))
+        return True
+
+    def _submit_step(self, run: Run, base: str, step: Step) -> Submission:
+        """Gives the one submitted before, if any."""
+        return self._farm.submit(
+            Submission(
+                library=run.library,
+                source=Source.BISECTION,
+                key=f"bisection/{run.id}/{step.commit}/{hashlib.sha256(repr(step).encode()).hexdigest()[:12]}",
+                head=step.commit,
+                base=base,
+                ops=step.ops,
+                devices=step.devices,
+                jobs=step.jobs,
+                cases=step.cases,
+                cold=step.cold,
+                note=f"A step in tracing the findings of run {run.id}.",
+            )
+        )
+
+    def _confirm_steps(self, run: Run) -> None:
+        submissions = self._farm.submissions
+        branch = next((each.branch for each in submissions.of_runs([run.id])), None)
+        timings = Timings(self._farm.database)
+        if not branch or run.source is Source.CONFIRMATION or not (ops := timings.timed_in(run.id)):
+            return
+        asked: dict[tuple[str, str], float] = {}
+        for earlier in reversed(submissions.latest(run.library, branch=branch, source=Source.CONFIRMATION, limit=500)):
+            asked |= {(earlier.devices[0], test): earlier.run or float("inf") for test in earlier.cases}
+        suspects: dict[tuple[str, str], list[tuple[Series, Suspicion]]] = defaultdict(list)
+        for op in ops:
+            for series in timings.series(run.id, [op]):
+                points = series.unexplained
+                is_due = series.points[-1].run == run.id and asked.get((series.device, series.test), 0) < (
+                    points[-QUIET_RUNS].run if len(points) >= QUIET_RUNS else 0
+                )
+                if is_due and (found := suspicion(points, run.settings.least_change)):
+                    suspects[series.device, found.before.commit].append((series, found))
+        ranked = sorted(suspects.items(), key=lambda item: -max(found.change for _, found in item[1]))
+        for (device, base), own in ranked[:MAX_CONFIRMATIONS]:
+            what = "crept up" if all(found.is_creep for _, found in own) else "stepped up"
+            with self._farm.history_lock:
+                if not (newest := self._farm.newest_on(run.library, branch)):
+                    return
+                self._farm.submit(
+                    Submission(
+                        library=run.library,
+                        source=Source.CONFIRMATION,
+                        key=f"confirmation/{run.id}/{device}/{base}",
+                        branch=branch,
+                        head=newest.head,
+                        base=base,
+                        ops=",".join(sorted({series.op for series, _ in own})),
+                        devices=(device,),
+                        jobs=(JobKind.PERFORMANCE,),
+                        cases=tuple(sorted({series.test for series, _ in own})),
+                        note=f"These times {what} along {branch}, so they were measured in pairs.",
+                    )
+                )

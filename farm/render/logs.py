@@ -1,0 +1,11 @@
+"""Jobs' output."""
+
+from farm.render.progress import describe
+from farm.render.summary import plain
+from results.store.jobs import AttemptRecord
+
+
+def print_logs(attempts: list[AttemptRecord]) -> None:
+    for each in attempts:
+        title = f"{each.job.device}: {describe(each.job)}, attempt {each.number} on {each.worker}"
+        print(plain(f"──── {title}{f' ({each.fault})' if each.fault else ''}\n{each.log}"))

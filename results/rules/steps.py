@@ -1,0 +1,79 @@
+"""Finds steps and creep in a case's times along a branch. These are suspicions: only a paired run makes a finding."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import exp, log, log1p, sqrt
+from statistics import median
+
+from results.records import JobKind
+from results.report import Report
+from results.runs import Comparison
+from results.wording import environment
+
+LEVEL_POINTS = 3  # A level is the median of so many runs, so that one odd run is none.
+NOISE_FACTOR = 3
+MAD_OF_DIFFERENCES = 0.954  # The median of |a - b| for two normal draws, in standard deviations.
+ERROR_OF_MEDIAN = 1.16  # Of three draws, over that of their mean.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Times:
+    """One op's benchmarks on one device in one run."""
+
+    environment: str
+    by_test: dict[str, dict[str, float]]  # Microseconds on the device, by test and case.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point:
+    run: int
+    commit: str
+    microseconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspicion:
+    before: Point  # A run to compare the newest with.
+    change: float  # 0.05 for 5% slower.
+    is_creep: bool  # No single step explains it.
+
+
+def times_of(report: Report, comparisons: Sequence[Comparison]) -> dict[tuple[str, str], Times]:
+    """By op and device."""
+    performance = [each for each in comparisons if each.kind is JobKind.PERFORMANCE]
+    tests = {each.id: each.case.id for comparison in performance for each in comparison.head.results.measurements}
+    found: dict[tuple[str, str], dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    for each in report.benchmarks:
+        if each.device_us and each.case in tests:
+            found[each.op, each.device][tests[each.case]][each.case] = each.device_us
+    names = {device: f"{environment(seen)}, packages {seen.packages[:8]}" for device, seen in report.environments}
+    return {key: Times(environment=names[key[1]], by_test=dict(by_test)) for key, by_test in found.items()}
+
+
+def suspicion(series: Sequence[Point], least_change: float) -> Suspicion | None:
+    """For points of one environment, the oldest first: is the newest level above the lowest earlier one?"""
+    logs = [log(point.microseconds) for point in series]
+    earlier = range(len(logs) - 2 * LEVEL_POINTS + 1)
+    if not earlier:
+        return None
+    levels = [median(logs[start : start + LEVEL_POINTS]) for start in earlier]
+    now, lowest = median(logs[-LEVEL_POINTS:]), min(levels)
+    # From successive differences, which neither a step nor creep inflates.
+    deviation = median(abs(after - before) for before, after in pairwise(logs)) / MAD_OF_DIFFERENCES
+    noise = NOISE_FACTOR * ERROR_OF_MEDIAN * deviation * sqrt(2 / LEVEL_POINTS)
+    if now - lowest < max(log1p(least_change), noise):
+        return None
+    start = levels.index(lowest)
+    cut = min(range(start + 1, len(logs) - 1), key=lambda at: _spread(logs[start:at]) + _spread(logs[at:]))
+    jump = median(logs[cut : cut + LEVEL_POINTS]) - median(logs[max(start, cut - LEVEL_POINTS) : cut])
+    is_creep = jump < max(log1p(least_change), (now - lowest) / 2)
+    # For a step, a little before it: the cut may be one run late, and bisection finds the commit anyway.
+    before = series[start + 1] if is_creep else series[max(start, cut - 2)]
+    return Suspicion(before=before, change=exp(now - lowest) - 1, is_creep=is_creep)
+
+
+def _spread(values: Sequence[float]) -> float:
+    middle = median(values)
+    return sum(abs(value - middle) for value in values)

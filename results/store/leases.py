@@ -1,0 +1,167 @@
+"""Who may write a job's results. Every write names its attempt, so a late or repeated message does no harm."""
+
+import hashlib
+import json
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
+
+from results.records import Claim, Ending, Lease, Results, Task, from_data, to_data
+from results.runs import Job, JobState, Run, Side
+from results.store.database import Database, insert_missing, now
+from results.store.jobs import job_of, of_attempt
+from results.store.packing import pack
+from results.store.tables import attempts, batches, jobs
+
+LEASE = timedelta(seconds=30)
+MAX_ATTEMPTS = 3
+
+# A job whose lease ran out is queued, but keeps `leased_until`: until another takes it, its worker may come back.
+HELD = (
+    (jobs.c.id == bindparam("job_id"))
+    & (jobs.c.attempt == bindparam("attempt_number"))
+    & jobs.c.state.in_([JobState.LEASED, JobState.QUEUED])
+    & jobs.c.leased_until.is_not(None)
+)
+RENEW = update(jobs).where(HELD).values(state=JobState.LEASED, leased_until=bindparam("until"))
+COUNT = (
+    update(attempts)
+    .where(of_attempt(bindparam("job_id"), bindparam("attempt_number")))
+    .values(tried=attempts.c.tried + bindparam("more"), expected=attempts.c.expected + bindparam("announced"))
+)
+
+
+class Leases:
+    def __init__(
+        self, database: Database, *, lease: timedelta = LEASE, attempts: int = MAX_ATTEMPTS, retry_faults: bool = False
+    ) -> None:
+        """With `retry_faults`, a job that one worker could not do is offered again."""
+        self._database = database
+        self._lease = lease
+        self._attempts = attempts
+        self._retry_faults = retry_faults
+
+    def take(self, job: Job, run: Run, claim: Claim) -> Lease | None:
+        """None if the job is taken or over, or if an earlier job's results now stand for it."""
+        untrusted = run.untrusted and job.side is Side.HEAD
+        conditions = _conditions(job, run, claim, untrusted)
+        seen = {"conditions": conditions, "environment": claim.environment and to_data(claim.environment)}
+        is_queued = (jobs.c.id == job.id) & (jobs.c.state == JobState.QUEUED)
+        with self._database.write() as connection:
+            if not (row := connection.execute(select(jobs).where(is_queued).with_for_update()).first()):
+                return None
+            if row.leased_until:
+                self._close(connection, job.id, row.attempt, self._lost(row.attempt), JobState.QUEUED)
+            if job.reusable and claim.environment and (earlier := _earlier_job(connection, job, conditions)):
+                reused = {"state": JobState.DONE, "reused_from": earlier}
+                connection.execute(update(jobs).where(is_queued).values(**reused, **seen))
+                return None
+            attempt = row.attempt + 1
+            leased = {"state": JobState.LEASED, "attempt": attempt, "leased_until": now() + self._lease}
+            connection.execute(update(jobs).where(is_queued).values(**leased, **seen))
+            own = {"job": job.id, "number": attempt, "worker": claim.worker, "environment": seen["environment"]}
+            connection.execute(insert(attempts).values(**own, started_at=now(), expected=0, tried=0))
+        return Lease(
+            job=job.id, attempt=attempt, root=run.root, settings=run.settings, task=job.task, untrusted=untrusted
+        )
+
+    def holder(self, job_id: int, attempt: int) -> str | None:
+        """The worker of an attempt, if that still counts."""
+        query = select(attempts.c.worker).join(jobs, of_attempt(jobs.c.id, jobs.c.attempt)).where(HELD)
+        with self._database.read() as connection:
+            worker: str | None = connection.scalar(query, _naming(job_id, attempt))
+        return worker
+
+    def record(self, job_id: int, attempt: int, number: int, batch: Results) -> bool:
+        """Keeps a batch and renews the lease. False if the attempt no longer counts."""
+        named = _naming(job_id, attempt)
+        rows = [{"job": job_id, "attempt": attempt, "number": number, "results": to_data(batch)}]
+        with self._database.write() as connection:
+            if not connection.execute(RENEW, named | {"until": now() + self._lease}).rowcount:
+                return False
+            if batch != Results() and insert_missing(connection, batches, rows):
+                connection.execute(COUNT, named | {"more": len(batch.tries), "announced": batch.expected})
+        return True
+
+    def end(self, job_id: int, attempt: int, ending: Ending) -> JobState | None:
+        """The job's new state. None if the attempt no longer counts."""
+        state = JobState.DONE
+        if ending.fault:
+            state = JobState.QUEUED if self._retry_faults and attempt < self._attempts else JobState.FAULT
+        with self._database.write() as connection:
+            return state if self._close(connection, job_id, attempt, ending, state) else None
+
+    def reclaim(self, run_ids: Collection[int], *, worker: str | None = None) -> list[Job]:
+        """Takes back leases that expired, or whose `worker` is known to be dead. Returns their jobs as they are now."""
+        is_lost = attempts.c.worker == worker if worker else jobs.c.leased_until < now()
+        query = select(jobs).join(attempts, of_attempt(jobs.c.id, jobs.c.attempt))
+        query = query.where(jobs.c.state == JobState.LEASED, is_lost)
+        with self._database.read() as connection:
+            lost = [row for row in connection.execute(query) if row.run in run_ids]
+        taken = []
+        for row in lost:
+            with self._database.write() as connection:
+                if not connection.execute(query.where(jobs.c.id == row.id).with_for_update(of=jobs)).first():
+                    continue
+                state = JobState.FAULT if row.attempt >= self._attempts else JobState.QUEUED
+                if state is JobState.FAULT or worker:
+                    self._close(connection, row.id, row.attempt, self._lost(row.attempt), state)
+                else:
+                    connection.execute(update(jobs).where(jobs.c.id == row.id).values(state=state, queued_at=now()))
+            taken.append(replace(job_of(row), state=state))
+        return taken
+
+    def abandon(self, run_id: int, reason: str, *, device: str | None = None) -> None:
+        """Ends a run's unfinished jobs, on one device or on all. What they found so far stays on record."""
+        where = [jobs.c.run == run_id, *([jobs.c.device == device] if device else [])]
+        where.append(jobs.c.state.in_([JobState.QUEUED, JobState.LEASED]))
+        with self._database.write() as connection:
+            for row in connection.execute(select(jobs).where(*where).order_by(jobs.c.id).with_for_update()).all():
+                if row.leased_until:
+                    self._close(connection, row.id, row.attempt, Ending(fault=reason), JobState.FAULT)
+            connection.execute(update(jobs).where(*where).values(state=JobState.FAULT, fault=reason))
+
+    def _lost(self, attempt: int) -> Ending:
+        return Ending(fault=f"the worker was lost in attempt {attempt} of {self._attempts}")
+
+    def _close(self, connection: Connection, job_id: int, attempt: int, ending: Ending, state: JobState) -> bool:
+        closed: dict[str, Any] = {"state": state, "leased_until": None}
+        closed |= {"fault": ending.fault} if state is JobState.FAULT else {}
+        closed |= {"environment": None, "queued_at": now()} if state is JobState.QUEUED else {}
+        if not connection.execute(update(jobs).where(HELD).values(closed), _naming(job_id, attempt)).rowcount:
+            return False
+        its_batches = (batches.c.job == job_id) & (batches.c.attempt == attempt)
+        results = Results()
+        for data in connection.scalars(select(batches.c.results).where(its_batches).order_by(batches.c.number)):
+            results.extend(from_data(Results, data))
+        connection.execute(delete(batches).where(its_batches))
+        ended = {"ended_at": now(), "fault": ending.fault, "log": ending.log, "results": pack(connection, results)}
+        connection.execute(update(attempts).where(of_attempt(job_id, attempt)).values(**ended))
+        return True
+
+
+def _naming(job_id: int, attempt: int) -> dict[str, Any]:
+    return {"job_id": job_id, "attempt_number": attempt}
+
+
+def _conditions(job: Job, run: Run, claim: Claim, untrusted: bool) -> str:
+    """All that decides a job's results, except which ops it runs. A fork's results stand for no other job."""
+    parts = [run.commit(job.side).tree, run.root, to_data(run.settings), to_data(replace(job.task, ops=None))]
+    parts += [job.is_retry, job.device, claim.probe, claim.environment and to_data(claim.environment), untrusted]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _earlier_job(connection: Connection, job: Job, conditions: str) -> int | None:
+    same: ColumnElement[bool] = (jobs.c.conditions == conditions) & (jobs.c.state == JobState.DONE)
+    query = select(jobs.c.id, jobs.c.task).where(same, jobs.c.reused_from.is_(None), jobs.c.run != job.run)
+    for row in connection.execute(query.order_by(-jobs.c.id)):
+        if _includes(from_data(Task, row.task), job.task):
+            return int(row.id)
+    return None
+
+
+def _includes(earlier: Task, wanted: Task) -> bool:
+    return earlier.ops is None or (wanted.ops is not None and set(wanted.ops) <= set(earlier.ops))

@@ -1,0 +1,29 @@
+"""Lets go of what only a recent run needs. Reports, findings, figures and decisions stay."""
+
+from datetime import datetime
+
+from sqlalchemy import select, update
+
+from results.store.database import Database
+from results.store.tables import attempts, jobs, runs
+
+JOBS_AT_ONCE = 200  # Keeps the write lock short.
+
+
+def forget_details(database: Database, before: datetime) -> int:
+    """Drops the logs and single results of runs that finished before then. Returns how many jobs lost theirs."""
+    recent = select(jobs.c.reused_from).join(runs, runs.c.id == jobs.c.run)
+    recent = recent.where(
+        jobs.c.reused_from.is_not(None), runs.c.finished_at.is_(None) | (runs.c.finished_at >= before)
+    )
+    old = select(jobs.c.id).join(runs, runs.c.id == jobs.c.run).join(attempts, attempts.c.job == jobs.c.id)
+    old = old.where(runs.c.finished_at < before, ~runs.c.imported, attempts.c.results.is_not(None))
+    total = 0
+    while True:
+        with database.write() as connection:
+            ids = list(connection.scalars(old.where(jobs.c.id.not_in(recent)).distinct().limit(JOBS_AT_ONCE)))
+            connection.execute(update(jobs).where(jobs.c.id.in_(ids)).values(conditions=None))  # No more reuse.
+            connection.execute(update(attempts).where(attempts.c.job.in_(ids)).values(log=None, results=None))
+        if not ids:
+            return total
+        total += len(ids)

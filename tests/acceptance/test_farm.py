@@ -1,0 +1,196 @@
+"""A farm as its people use it: pushes, `run --server`, tokens, the dashboard."""
+
+import json
+import shlex
+import shutil
+import subprocess
+
+import httpx
+import pytest
+from playwright.sync_api import sync_playwright
+from prometheus_client.parser import text_string_to_metric_families
+
+from results.store.workers import Role
+from tests.cluster import Cluster
+from tests.library import Library
+from tests.services import KERNELFARM, kernelfarm, need, wait_until
+
+SLOW = "@pytest.mark.slow_op\ndef test_slow():\n    time.sleep(600)\n"
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return Library(tmp_path_factory.mktemp("origin") / "my library")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, library):
+    settings = f"""
+        url = "https://farm.example.org"
+        lease_seconds = 12
+        [libraries.mylib]
+        repository = "{library.path}"
+        poll_seconds = 0.5
+        backlog = 1
+    """
+    with Cluster(tmp_path_factory.mktemp("farm"), settings, dashboard=True) as running:
+        running.add_worker("one")
+        assert running.report(wait_until(lambda: running.get("/submissions"))[0]["id"])
+        yield running
+
+
+def push(library, commits):
+    """All at once, as a poll would otherwise see half of them."""
+    library.git("switch", "--quiet", "--detach", "main")
+    made = [change() or library.commit(subject) for subject, change in commits]
+    library.git("switch", "--quiet", "-C", "main")
+    return made
+
+
+def on_a_branch(library, change):
+    library.git("switch", "--quiet", "--detach", "main")
+    change()
+    commit = library.commit()
+    library.git("branch", f"topic-{commit}")
+    return commit
+
+
+def test_a_batch_is_bisected_and_its_regression_is_seen_fixed(cluster, library):
+    def note(number):
+        return f"Note {number}", lambda: library.write("notes.md", str(number)) and None
+
+    broken = "Forget the sign", lambda: library.edit("mylib/negate.py", "-x", "+x") and None
+    commits = push(library, [note(1), broken, note(2), note(3)])
+
+    (regression,) = wait_until(lambda: [each for each in cluster.get("/regressions") if not each["is_bisecting"]])
+    assert (regression["state"], regression["blame"]["commit"]["sha"]) == ("open", commits[1])
+    steps = [each for each in cluster.get("/submissions") if each["source"] == "bisection"]
+    assert [each["cases"] for each in steps] == [["tests/test_negate.py::test_negate"]] * 2
+    assert f"open: {commits[1][:10]} (Forget the sign)" in cluster.command("regressions").stdout
+
+    words = shlex.split(regression["findings"][0]["command"].replace("https://farm.example.org", cluster.url))
+    assert kernelfarm(*words[1:], KERNELFARM_TOKEN=cluster.maintainer).returncode == 1
+
+    (fix,) = push(library, [("Mend it", lambda: library.edit("mylib/negate.py", "+x", "-x") and None)])
+    assert wait_until(lambda: cluster.get("/regressions")[0]["fixed_in"]) == fix
+    assert cluster.command("regressions").stdout == "No regression is open.\n"
+
+
+def test_a_lost_test_is_accepted_through_the_farm(cluster, library):
+    skip = "@pytest.mark.skip\n@pytest.mark.negate"
+    commit = on_a_branch(library, lambda: library.edit("tests/test_negate.py", "@pytest.mark.negate", skip))
+    done = cluster.command("run", "--jobs", "accuracy", "--ops", "all", "--json", cwd=library.path)
+    assert (done.returncode, json.loads(done.stdout)["commit"]) == (1, commit)
+
+    assert cluster.command("accept", commit[:8], "--reason", "moved\nelsewhere").returncode == 0
+    done = cluster.command("report", commit, "--json")
+    assert done.returncode == 0
+    assert [each["excuse"] for each in json.loads(done.stdout)["findings"]] == [
+        "accepted by maintainer: moved elsewhere"
+    ]
+    assert "attempt 1 on one/interpreter-0" in cluster.command("report", commit, "--logs").stdout
+
+
+def test_a_run_is_cancelled_and_retried_and_a_drained_worker_takes_nothing(cluster, library):
+    commit = on_a_branch(library, lambda: library.test("tests/test_slow.py", SLOW))
+    number = cluster.submit(commit, jobs=["accuracy"])
+    wait_until(lambda: any(each["expected"] for each in cluster.get(f"/submissions/{number}")["jobs"]))
+    assert cluster.command("retry", number).returncode == 2
+    assert cluster.command("drain", "one").returncode == 0
+    assert cluster.command("cancel", number).returncode == 0
+    assert cluster.report(number)["problems"] == ["interpreter: the run was cancelled: maintainer asked for it"]
+    wait_until(lambda: cluster.states() == {"one/interpreter-0": "drained"})
+
+    again = cluster.api.post(f"/submissions/{number}/retry").json()["id"]
+    assert wait_until(lambda: cluster.get(f"/submissions/{again}")["offline"]) == ["interpreter"]
+    assert "drained" in cluster.command("status").stdout
+    assert {each["job"]["attempt"] for each in cluster.get(f"/submissions/{again}")["jobs"]} == {0}
+    cluster.command("drain", "one", "--undo")
+    wait_until(lambda: any(each["expected"] for each in cluster.get(f"/submissions/{again}")["jobs"]))
+    cluster.command("cancel", again)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["f" * 40], "has no commit 'ffff"),
+        (["main", "--library", "other"], "there is no library 'other': this farm has mylib"),
+        (["main", "--device", "tpu"], "unknown device 'tpu'. The devices are interpreter."),
+        (["main", "--working-tree"], "need a local run"),
+        (["main", "--jobs", "speed"], "the jobs are"),
+    ],
+)
+def test_a_wrong_call(cluster, tmp_path, arguments, message):
+    done = cluster.command("run", *arguments, cwd=tmp_path)
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_each_token_does_its_own_part_only(cluster):
+    tokens = {role: cluster.token(f"a-{role}", role) for role in Role} | {"none": None, "wrong": "kf_wrong"}
+    calls = {
+        "read": ("GET", "/submissions", None),
+        "metrics": ("GET", f"{cluster.url}/metrics", None),
+        "act": ("POST", "/submissions/999/cancel", None),
+        "work": ("POST", "/jobs/999/lease", {"worker": "w", "probe": "p", "environment": None}),
+    }
+    statuses = {}
+    for role, token in tokens.items():
+        with cluster.client(token) as client:
+            statuses[role] = [
+                client.request(method, path, json=body).status_code for method, path, body in calls.values()
+            ]
+    assert statuses == {
+        "worker": [403, 403, 403, 200],
+        "reader": [200, 200, 403, 403],
+        "maintainer": [200, 200, 404, 403],
+        "none": [401] * 4,
+        "wrong": [401] * 4,
+    }
+    stored = b"".join(file.read_bytes() for file in cluster.home.glob("store.sqlite*"))
+    assert not any(tokens[role].encode() in stored for role in Role)
+
+
+def test_a_revoked_worker_stops_and_says_why(cluster):
+    worker = cluster.add_worker("two", 'devices = ["interpreter-arm"]')
+    wait_until(lambda: "two/interpreter-arm-0" in cluster.states())
+    assert kernelfarm("token", "revoke", "two", **cluster.variables).returncode == 0
+    assert worker.process.wait(60) == 2
+    assert "this token is unknown or revoked" in worker.log.read_text()
+    kernelfarm("token", "revoke", "two", **cluster.variables)
+    wait_until(lambda: "two/interpreter-arm-0" not in cluster.states())
+
+
+def test_requests_have_limits(cluster):
+    assert cluster.api.post("/submissions", json={"commit": "x" * 2**20}).status_code == 413
+    unannounced = cluster.api.post("/submissions", content=iter([b" " * 2**20] * 2))
+    assert (unannounced.status_code, unannounced.json()["detail"]) == (413, "this request may hold 1 MiB")
+    for body in (b"[" * 100_000, b'{"commit": "\\ud800"}', b'{"commit": "a\\u0000"}', b"\xff"):
+        answer = cluster.api.post("/submissions", content=body, headers={"Content-Type": "application/json"})
+        assert answer.status_code in (400, 422)
+
+
+def test_health_metrics_and_docs(cluster):
+    assert httpx.get(f"{cluster.url}/healthz", trust_env=False).json() == {"ok": True, "troubles": []}
+    families = text_string_to_metric_families(cluster.api.get(f"{cluster.url}/metrics").text)
+    samples = {(each.name, each.labels.get("device")): each.value for family in families for each in family.samples}
+    assert samples["kernelfarm_device_online", "interpreter"] == 1
+    assert samples["kernelfarm_case_results_total", "interpreter"] >= 3
+    assert "/api/v1/submissions" in cluster.get(f"{cluster.url}/openapi.json")["paths"]
+    assert "POST /api/v1/acceptances" in cluster.api.get(f"{cluster.url}/docs").text
+
+
+def test_the_coordinators_own_user_needs_no_token_and_cannot_start_a_second(cluster):
+    assert kernelfarm("status", "--server", cluster.url, **cluster.variables).returncode == 0
+    assert "Set KERNELFARM_TOKEN" in kernelfarm("status", "--server", cluster.url).stderr
+    second = subprocess.run([KERNELFARM, "serve", "--config", cluster.config], capture_output=True, text=True)
+    assert (second.returncode, "cannot listen on 127.0.0.1" in second.stderr) == (2, True)
+
+
+def test_the_dashboard_is_behind_the_same_port_and_tokens(cluster):
+    assert httpx.get(cluster.url, trust_env=False).status_code == 401
+    wait_until(lambda: cluster.api.get(cluster.url).is_success)
+    chromium = need(shutil.which("chromium"), "Chromium is not installed")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        page = browser.new_page(http_credentials={"username": "", "password": cluster.token("viewer", Role.READER)})
+        page.goto(f"{cluster.url}/?library=mylib&run=1")
+        page.get_by_text("Change something").first.wait_for(timeout=120_000)
