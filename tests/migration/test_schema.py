@@ -4,7 +4,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from results.store.database import REVISION, Database, StoreError
-from results.store.tables import metadata
+from results.store.integration_tables import metadata
 
 
 def test_the_migrations_build_the_schema_that_the_code_expects(database):

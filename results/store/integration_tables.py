@@ -1,0 +1,43 @@
+"""The tables behind pull requests and posts. Times are seconds since 1970."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Float, Index, Integer, String, Table, Text, UniqueConstraint
+
+from results.store.tables import Packed, metadata
+
+posts = Table(
+    "posts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("destination", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("topic", Text, nullable=False),  # Posts that are looked up together share one.
+    Column("content", Packed, nullable=False),
+    Column("receipt", BigInteger),
+    Column("due_at", Float),  # None once it is delivered or given up.
+    Column("sent_at", Float),
+    Column("attempts", Integer, nullable=False),
+    Column("problem", Text),
+    UniqueConstraint("destination", "key"),
+    Index(None, "destination", "due_at"),
+    Index(None, "destination", "topic"),
+)
+
+pulls = Table(
+    "pulls",
+    metadata,
+    Column("place", Text, primary_key=True),  # The library and its repository.
+    Column("number", Integer, primary_key=True),
+    Column("head", String(64), nullable=False),
+    Column("is_open", Boolean, nullable=False),
+    Column("is_owed", Boolean, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("published", Integer, nullable=False),  # The last version that reached the outbox.
+    Column("pull", Packed, nullable=False),
+)
+
+marks = Table(
+    "marks",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Packed, nullable=False),
+)
