@@ -10,6 +10,7 @@ from pathlib import Path
 from farm.broker import Broker, Publisher
 from farm.config import FILE_NAME
 from farm.errors import BadInput
+from farm.farm_config import LibraryConfig, read_farm_config
 from farm.git import Repository
 from farm.home import home, open_store
 from farm.library import find_library
@@ -20,7 +21,16 @@ from jobs.vendors import INTERPRETER, JobFault, Seat, find_cards, stand_ins
 from results import wording
 
 
-def doctor(*, repo: Path | None, config: Path | None, python: str | None, broker: str | None, as_json: bool) -> None:
+def doctor(
+    *,
+    repo: Path | None,
+    config: Path | None,
+    python: str | None,
+    broker: str | None,
+    as_json: bool,
+    farm: Path | None = None,
+) -> None:
+    services = _services(farm) if farm else {}
     cards, problems = find_cards()
     works: dict[str, str] = {}
 
@@ -34,6 +44,8 @@ def doctor(*, repo: Path | None, config: Path | None, python: str | None, broker
     check("broker", lambda: _broker(broker))
     if repo or config or Path(FILE_NAME).exists():
         check("library", lambda: _library(repo or Path(), config))
+    for name, action in services.items():
+        check(name, action)
     check("python", lambda: usable_python(python))
     seats = [*card_seats(cards), stand_ins()[INTERPRETER]] if "python" in works else []
     for seat in seats:
@@ -50,6 +62,25 @@ def doctor(*, repo: Path | None, config: Path | None, python: str | None, broker
     if not cards:
         lines.append("No card found. The interpreter gives accuracy, coverage and counts of work, but no times.")
     print(plain("\n".join(lines)))
+
+
+def _services(file: Path) -> dict[str, Callable[[], str]]:
+    """A check for each outside service that the farm's file names."""
+    # Imported only now: most calls need neither.
+    from farm.chat import read_chats
+    from farm.github.checkup import check_github
+
+    def check_chats(library: LibraryConfig) -> str:
+        services = " and ".join(chat.service for chat in read_chats(library, config.folder))
+        return f"set up for {services}; nothing was sent"
+
+    config, checks = read_farm_config(file), dict[str, Callable[[], str]]()
+    for name, library in config.libraries.items():
+        if library.github is not None:
+            checks[f"GitHub for {name}"] = partial(check_github, library, config.folder)
+        if library.announce is not None:
+            checks[f"announcements for {name}"] = partial(check_chats, library)
+    return checks
 
 
 def _store() -> str:

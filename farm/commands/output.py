@@ -1,13 +1,16 @@
 """Prints a report in the format asked for, and gives its exit status."""
 
 import json
+import os
 import sys
 
 from rich.console import Console
 
 from farm.render.data import data
+from farm.render.digest import digest_of
 from farm.render.junit import junit
 from farm.render.markdown import markdown
+from farm.render.markup import Links
 from farm.render.text import print_report
 from results.report import Report, Verdict
 
@@ -23,7 +26,7 @@ def show(report: Report, format: str) -> int:
         case "json":
             print(json.dumps(data(report)))
         case "markdown":
-            print(markdown(report), end="")
+            print(markdown(digest_of(report), Links(os.environ.get("KERNELFARM_URL"))), end="")
         case "junit":
             print(junit(report), end="")
         case _:

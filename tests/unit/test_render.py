@@ -1,3 +1,4 @@
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -5,47 +6,158 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from farm.commands.output import show
+from farm.github.posts import comment, status
+from farm.render.digest import Digest, digest_of
 from farm.render.junit import junit
-from farm.render.markdown import markdown
+from farm.render.markup import Links
+from results.plan import Plan
+from results.records import JobKind, Origin
+from results.report import Benchmark, Finding, Kind, OpSummary, Report, Standing, Verdict
 from results.rules.lines import Code
-from results.rules.verdict import judge
+from results.rules.verdict import command, judge
 from results.wording import line_ranges, percent
 from tests.records import case, comparison, run, tries
+from tests.services import ROOT
 
-nasty = st.lists(
-    st.sampled_from(["`", "|", "\n", "\\", "<img src=x>", "![a](http://b)", "@all", "]]>", "\0", "\x1b", " ", "a"]),
-    min_size=1,
-).map("".join)
-
-
-def report_of(op, message):
-    old = tries(case("test_old"), "FF")
-    return judge(run(), [comparison(tries(case(op=op, n=op), "FFFF", message) + old, old)], Code())
+LINKS = Links("https://farm.example.org")
+DEVICES = {"iluvatar": "iluvatar", "nvidia": "nvidia"}
+PLAN = Plan(reasons={"logit": "lib/logit.py changed", "mul": "lib/mul.py changed"})
+RUN = run(id=7, vendors=DEVICES, plans=dict.fromkeys(DEVICES, PLAN))
+PIECES = ["`", "```", "|", "\n", "\\", "<img src=x>", "![a](http://b)", "@all", "]]>", "](", "</details>"]
+nasty = st.lists(st.sampled_from([*PIECES, "\0", "\x1b", "\r", "🔥", " ", "a"]), min_size=1).map("".join)
 
 
-def test_markdown():
-    assert markdown(report_of("mul", "1 != 2")) == (
-        "### Kernelfarm: regressed (1 new failure; 1 finding already on the base)\n\n"
-        "`lib at bbbbbbbbbb (Commit b) against aaaaaaaaaa`\n\n"
-        "**New:** failure in `mul` on `nvidia`, 1 case\n\n"
-        "- `tests/test_add.py::test_add[n=mul]`: `1 != 2`\n\n"
-        "Reproduce: `kernelfarm run bbbbbbbbbb --base aaaaaaaaaa --device nvidia --jobs accuracy --ops mul "
-        "--case 'tests/test_add.py::test_add[n=mul]'`\n\n"
-        "| Op | Device | Accuracy | Speedup | Coverage |\n|---|---|---|---|---|\n"
-        "| `add` | `nvidia` | 1 failed | – | – |\n| `mul` | `nvidia` | 1 failed | – | – |\n\n"
-        "<details><summary>Already on the base</summary>\n\n- failure in `add` on `nvidia`, 1 case\n\n</details>\n\n"
+def found(kind, op, device, case, message, job=JobKind.ACCURACY, new=True, **fields):
+    finding = Finding(kind=kind, op=op, device=device, case=case, message=message, job=job, new=new, **fields)
+    return replace(finding, command=command(RUN, finding))
+
+
+def summary(op, device, **figures):
+    return OpSummary(op=op, device=device, origin=Origin.MEASURED, **{"passed": 18} | figures)
+
+
+def clean():
+    ops = tuple(summary(op, device) for op in PLAN.reasons for device in DEVICES)
+    return digest_of(Report(run=RUN, verdict=Verdict.PASS, ops=ops))
+
+
+def regressed():
+    cases = [f"tests/test_mul.py::test_mul[n={n}]" for n in (1, 2, 3)]
+    wrong, slower = (
+        "Tensor-likes are not close!",
+        "device time 68.0 µs → 79.6 µs, +17.1% (+15.2% to +19.0%); BLOCK 1024 → 64",
     )
+    findings = (
+        *(found(Kind.FAILURE, "mul", device, each, wrong, test=each) for device in DEVICES for each in cases),
+        found(Kind.LOST_TEST, "logit", "iluvatar", "tests/test_logit.py::test_nan", "skipped now: too slow"),
+        found(Kind.SLOWDOWN, "logit", "nvidia", "bench/test_logit.py::test_fp16", slower, JobKind.PERFORMANCE),
+        found(
+            Kind.COVERAGE_DROP,
+            "mul",
+            "nvidia",
+            "lib/mul.py:30-31",
+            "2 changed lines that nothing executed",
+            JobKind.COVERAGE,
+            file="lib/mul.py",
+        ),
+        found(Kind.FLAKY, "logit", "nvidia", "tests/test_logit.py::test_random", "1 of 4 tries failed"),
+        found(Kind.TIMEOUT, "logit", "iluvatar", "tests/test_logit.py::test_large", "over 300 s", new=False),
+    )
+    ops = (
+        summary("logit", "iluvatar", passed=16, failed=1, skipped=1),
+        summary("logit", "nvidia", flaky=1, speedup=1.31, worst_speedup=0.94),
+        *(summary("mul", device, passed=15, failed=3) for device in DEVICES),
+    )
+    benchmarks = (Benchmark(op="logit", device="nvidia", case="bench/test_logit.py::test_bf16", standing=Standing.NEW),)
+    return digest_of(Report(run=RUN, verdict=Verdict.REGRESSED, findings=findings, ops=ops, benchmarks=benchmarks))
+
+
+def incomplete():
+    ops = tuple(summary(op, "nvidia") for op in PLAN.reasons)
+    return digest_of(Report(run=RUN, verdict=Verdict.INCOMPLETE, ops=ops, problems=("iluvatar: it is offline",)))
+
+
+def pending():
+    out = {"iluvatar": tuple(JobKind), "nvidia": (JobKind.PERFORMANCE,), "sunrise": ()}
+    return Digest(head="b" * 40, is_running=True, out=out, offline=("iluvatar",))
+
+
+def unapproved():
+    return Digest(head="b" * 40, needs_approval=True)
+
+
+EXAMPLES = [clean, regressed, incomplete, pending, unapproved]
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_the_comments_exact_text(example):
+    assert comment(example(), LINKS) == (ROOT / f"tests/unit/comments/{example.__name__}.md").read_text()
+
+
+def test_the_docs_show_the_tested_comment():
+    quoted = "".join(f"> {line}".rstrip() + "\n" for line in comment(regressed(), LINKS).splitlines())
+    assert quoted in (ROOT / "docs/github.md").read_text()
+
+
+def test_the_command_prints_the_comment_with_links_only_if_it_knows_a_dashboard(monkeypatch, capsys):
+    assert show(clean().whole, "markdown") == 0
+    assert "](" not in capsys.readouterr().out
+    monkeypatch.setenv("KERNELFARM_URL", f"{LINKS.url}/")
+    show(clean().whole, "markdown")
+    assert capsys.readouterr().out == comment(clean(), LINKS)
+
+
+@pytest.mark.parametrize("filler", ["x", "🔥" * 600, "`" * 600], ids=["short", "wide", "backticks"])
+def test_5000_findings_fit_and_are_all_counted(filler):
+    findings = tuple(
+        found(Kind.FAILURE, f"{n // 4}{filler}", "nvidia", f"{n}{filler}", f"{n}{filler}", test=filler, new=n < 4000)
+        for n in range(5000)
+    )
+    texts = tuple(f"{n}{filler}" for n in range(5000))
+    report = Report(run=RUN, verdict=Verdict.REGRESSED, findings=findings, problems=texts, notes=texts)
+    text = comment(digest_of(report), LINKS)
+    assert len(text.encode()) < 65_000
+    assert "(4,000 new failures; 1,000 findings already on the base)" in text
+    shown = text.partition("<details>")[0].count("**Failure**")
+    assert (shown > 0, f"And {4000 - 4 * shown:,} more findings." in text) == (True, True)
+    assert text.endswith("</details>\n")
 
 
 @given(nasty, nasty)
 def test_a_librarys_text_stays_text(op, message):
-    report = report_of(op, message)
-    blocks = MarkdownIt().enable("table").parse(markdown(report))
-    inline = [token for block in blocks for token in block.children or ()]
-    assert not {"image", "link_open", "html_inline"} & {token.type for token in inline}
-    assert not any("@" in token.content for token in inline if token.type == "text")
-    assert sum(block.type == "td_open" for block in blocks) == 10
+    old = tries(case("test_old", op=op), "FF", message)
+    report = judge(run(), [comparison(tries(case(op=op, n=op), "FFFF", message) + old, old)], Code())
     assert ElementTree.fromstring(junit(report)).get("failures") == "1"
+    report = replace(
+        report,
+        findings=(*report.findings, replace(report.findings[0], case=message, excuse=message)),
+        ops=(summary(op, "nvidia", speedup=2.0, worst_speedup=1.0),),
+        benchmarks=(Benchmark(op=op, device="nvidia", case=message, standing=Standing.FASTER),),
+        problems=(message,),
+        notes=(message,),
+    )
+    blocks = MarkdownIt().enable("table").parse(comment(digest_of(report), LINKS))
+    inline = [token for block in blocks for token in block.children or ()]
+    assert not {"image", "html_inline"} & {token.type for token in inline}
+    assert all(token.attrs["href"].startswith(f"{LINKS.url}/?") for token in inline if token.type == "link_open")
+    assert not any("@" in token.content for token in inline if token.type == "text")
+    assert sum(block.type == "html_block" for block in blocks) == 2 * 3
+    cells = [blocks[number + 1].content for number, block in enumerate(blocks) if block.type == "td_open"]
+    assert (len(cells), cells[-2:]) == (9, ["2.00×", "1.00×"])
+
+
+def test_a_status_fits_githubs_limit():
+    findings = tuple(found(kind, "mul", "nvidia", str(n), "") for kind in Kind for n in range(1000))
+    digest = digest_of(Report(run=RUN, verdict=Verdict.REGRESSED, findings=findings))
+    said = status(digest, None, "kernelfarm/lib", None)["status"]["description"]
+    assert (len(said), said.startswith("regressed: 1,000 new failures")) == (140, True)
+
+
+def test_a_problem_that_names_no_device_keeps_every_device_from_passing():
+    digest = digest_of(replace(clean().whole, verdict=Verdict.INCOMPLETE, problems=("mul has no tests",)))
+    assert [digest.state(device) for device in DEVICES] == ["incomplete", "incomplete"]
+    assert [incomplete().state(device) for device in DEVICES] == ["incomplete", "pass"]
 
 
 @pytest.mark.parametrize(

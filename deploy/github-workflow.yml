@@ -1,0 +1,58 @@
+# Judges pull requests on a self-hosted runner, without a coordinator. Copy it to .github/workflows/kernelfarm.yml.
+# The runner needs `kernelfarm` and the library's Python on its PATH.
+name: Kernelfarm
+
+on: pull_request
+
+permissions:
+  contents: read
+  pull-requests: write
+
+concurrency:
+  group: kernelfarm-${{ github.event.pull_request.number }}
+  cancel-in-progress: true
+
+jobs:
+  judge:
+    # A fork's code would run unconfined. A fork can also edit this line, so set the repository to require approval
+    # for the workflows of all outside contributors.
+    if: github.event.pull_request.head.repo.id == github.event.pull_request.base.repo.id
+    runs-on: self-hosted
+    timeout-minutes: 180
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          ref: ${{ github.event.pull_request.head.sha }}
+          fetch-depth: 0
+          persist-credentials: false
+
+      - name: Judge the head against its merge base
+        id: judge
+        shell: bash
+        env:
+          BASE: origin/${{ github.base_ref }}
+        run: |
+          status=0
+          kernelfarm run HEAD --base "$BASE" || status=$?
+          if [[ $status == [013] ]]; then # There is a verdict.
+            kernelfarm report HEAD --format markdown > "$RUNNER_TEMP/kernelfarm.md" || [[ $? == [13] ]]
+            cat "$RUNNER_TEMP/kernelfarm.md" >> "$GITHUB_STEP_SUMMARY"
+          else
+            echo "### Kernelfarm: no verdict. See the workflow's log." > "$RUNNER_TEMP/kernelfarm.md"
+          fi
+          exit "$status"
+
+      - name: Keep one comment up to date
+        if: ${{ !cancelled() && steps.judge.outcome != 'skipped' }}
+        uses: actions/github-script@v8
+        with:
+          script: |
+            const marker = '<!-- kernelfarm -->\n';
+            const body = marker + require('fs').readFileSync(`${process.env.RUNNER_TEMP}/kernelfarm.md`, 'utf8');
+            const here = { ...context.repo, issue_number: context.issue.number };
+            const { data: pull } = await github.rest.pulls.get({ ...context.repo, pull_number: here.issue_number });
+            if (pull.head.sha !== context.payload.pull_request.head.sha) return; // An older commit, run again.
+            const comments = await github.paginate(github.rest.issues.listComments, { ...here, per_page: 100 });
+            const own = comments.find((each) => each.user?.login === 'github-actions[bot]' && each.body.startsWith(marker));
+            if (own) await github.rest.issues.updateComment({ ...context.repo, comment_id: own.id, body });
+            else await github.rest.issues.createComment({ ...here, body });

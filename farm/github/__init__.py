@@ -1,0 +1,1 @@
+"""Pull requests in; comments, statuses and check runs out."""

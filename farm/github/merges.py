@@ -1,0 +1,28 @@
+"""Carries the acceptance of a pull request's head over to the commits that merging made of it."""
+
+from dataclasses import replace
+from itertools import takewhile
+
+from farm.context import Farm
+from farm.git import Repository
+from results.pulls import Merge
+from results.rules.triage import acceptance
+
+
+def carry_acceptance(farm: Farm, library: str, head: str, merge: Merge) -> None:
+    if decision := acceptance(farm.triage.decisions(library), head):
+        farm.mirrors[library].fetch()
+        for commit in merged_commits(farm.mirrors[library].repository, head, merge):
+            farm.triage.decide(replace(decision, commit=commit, key=f"merged/{commit}"))
+
+
+def merged_commits(repository: Repository, head: str, merge: Merge) -> list[str]:
+    """One for a merge or a squash. A rebase makes several, and keeps each one's author, date and subject."""
+
+    def log(*arguments: str) -> list[list[str]]:
+        text = repository.text("log", "-z", "--format=%H %ae %at %s", *arguments, f"^{merge.base}", "--")
+        return [entry.split(" ", 1) for entry in text.split("\0") if entry]
+
+    own = {written for _, written in log(head)}
+    rebased = takewhile(lambda entry: entry[1] in own, log("--first-parent", merge.commit))
+    return [commit for commit, _ in rebased] or [merge.commit]

@@ -1,0 +1,135 @@
+import json
+
+import pytest
+
+from farm.github.answers import Comment, PullRequest
+from results.records import from_data
+from tests.github.events import PAYLOADS, payload, signed
+from tests.github.repository import FORK
+
+WAKES = {
+    "issue_comment_on_issue": False,
+    "issue_comment_on_pr": False,  # It says "/build", which is another bot's.
+    "ping": False,
+    "pull_request_closed": True,
+    "pull_request_opened": True,
+    "pull_request_synchronize": True,
+    "push": True,
+    "push_deleted_branch": True,
+    "push_deleted_tag": False,
+    "push_new_branch": True,
+    "push_new_branch_no_commits": True,
+    "push_tag": False,
+}
+
+
+def kind_of(name):
+    return next(kind for kind in ("issue_comment", "ping", "pull_request", "push") if name.startswith(kind))
+
+
+def test_every_real_payload_wakes_what_it_should_and_asks_github_nothing_before_it_is_answered(rig):
+    assert sorted(WAKES) == sorted(file.stem for file in PAYLOADS.glob("*.json"))
+    for name, wakes in WAKES.items():
+        for as_form in (False, True):
+            rig.farm.pushed["mylib"].clear()
+            assert rig.webhook(kind_of(name), payload(name), as_form=as_form) == ["mylib"] * wakes, name
+            assert rig.farm.pushed["mylib"].is_set() == (wakes and kind_of(name) == "push"), name
+    assert rig.github.requests == []
+    rig.work()
+    assert (rig.submissions(), rig.repository.comments, rig.farm.troubles) == ([], [], {})
+
+
+def test_real_pull_requests_and_comments_are_understood():
+    pulls = [from_data(PullRequest, payload(f"pull_request_{each}")["pull_request"]) for each in ("opened", "closed")]
+    assert [(pull.number, pull.is_open, pull.is_fork, pull.merged_at) for pull in pulls] == [
+        (2, True, False, None),
+        (2, False, False, None),
+    ]
+    assert from_data(Comment, payload("issue_comment_on_pr")["comment"]).number == 3
+
+
+def test_a_force_push_wakes_the_watcher_and_another_repository_nothing(rig):
+    assert rig.webhook("push", (PAYLOADS / "push_new_branch_no_commits.json").read_bytes()) == []
+    assert not rig.farm.pushed["mylib"].is_set()
+    assert rig.webhook("push", payload("push", forced=True, head_commit=None, commits=[])) == ["mylib"]
+    assert rig.farm.pushed["mylib"].is_set()
+
+
+def test_webhooks_start_and_cancel_runs_between_polls_however_often_and_late_they_come(rig):
+    rig.work(1)
+    first = rig.propose()
+    for name in ("synchronize", "opened", "opened", "closed"):
+        rig.webhook("pull_request", payload(f"pull_request_{name}"))
+        rig.work(1)
+    assert [(each.head, each.state) for each in rig.submissions()] == [(first, "waiting")]
+
+    rig.library.git("reset", "--hard", rig.base)
+    forced = rig.library.commit("Start again")
+    rig.repository.propose(rig.library, forced)
+    rig.webhook("pull_request", payload("pull_request_synchronize"), as_form=True)
+    rig.work(1)
+    assert [(each.head, each.state) for each in rig.submissions()] == [(first, "cancelled"), (forced, "waiting")]
+
+    rig.repository.change(state="closed")
+    for name in ("closed", "opened"):
+        rig.webhook("pull_request", payload(f"pull_request_{name}"))
+        rig.work(1)
+    assert [each.problem for each in rig.submissions()] == ["the pull request changed", "the pull request was closed"]
+    assert rig.github.count("pulls/list") == 1
+
+
+def test_a_command_is_obeyed_once_and_only_if_github_has_it(rig):
+    head = rig.propose(repo=FORK)
+    rig.work(2)
+    event = payload("issue_comment_on_pr")
+    event["comment"] |= {"body": "/test", "user": {"login": "maintainer"}}
+    assert rig.webhook("issue_comment", event) == ["mylib"]
+    rig.work(1)
+    assert rig.submissions() == []
+    rig.repository.comment("maintainer", "/test")
+    for _ in range(2):
+        rig.webhook("issue_comment", event)
+        rig.work(1)
+        rig.restart()
+    assert [each.head for each in rig.submissions()] == [head]
+
+
+def test_a_bad_signature_runs_nothing(rig):
+    rig.work(1)
+    rig.propose()
+    good = signed("pull_request", payload("pull_request_opened"))
+    requests = [
+        signed("pull_request", payload("pull_request_opened"), "another secret"),
+        good | {"content": good["content"] + b" "},
+        *(good | {"headers": good["headers"] | {"X-Hub-Signature-256": each}} for each in ("", "sha256=", b"\xff")),
+    ]
+    assert [rig.post(**request).status_code for request in requests] == [401] * 5
+    rig.work()
+    assert rig.submissions() == []
+
+
+def test_without_a_secret_no_webhook_is_taken(rig):
+    rig.file.write_text("\n".join(line for line in rig.file.read_text().splitlines() if "webhook_secret" not in line))
+    rig.restart()
+    assert rig.post(**signed("push", payload("push"), "")).status_code == 401
+
+
+def test_bad_bodies_are_refused_with_the_cause(rig):
+    odd = [b"", b"[]", b"\xff", b"payload=", b"[" * 100_000, json.dumps(payload("ping", number=10**30)).encode()]
+    for body in odd:
+        answer = rig.post(**signed("pull_request", body))
+        assert (answer.status_code, "not an event" in answer.text) == (400, True)
+
+
+@pytest.mark.parametrize("declares_its_length", [True, False])
+def test_a_body_past_the_limit_is_not_read_to_its_end(rig, declares_its_length):
+    sent = []
+
+    async def megabytes():
+        while True:
+            sent.append(1)
+            yield b" " * 2**20
+
+    headers = signed("push", b"")["headers"] | ({"Content-Length": str(2**30)} if declares_its_length else {})
+    assert rig.post(content=megabytes(), headers=headers).status_code == 413
+    assert len(sent) == (0 if declares_its_length else 26)
