@@ -60,7 +60,7 @@ class Publisher:
             news, self._next_look = activity, self._clock() + LOOK_SECONDS
         lines = (re.match(r"pull/(\d+)", each.line or "") for each in news if each.source is Source.PULL_REQUEST)
         numbers = {*versions, *(int(line[1]) for line in lines if line)}
-        commits = [each.head for each in news if each.source is Source.BRANCH]
+        commits = [each.head for each in news if each.branch]
         if decisions != before["decisions"]:
             numbers |= {pull.number for pull in self._pulls.open()}
             recent = self._farm.submissions.latest(self._library, source=Source.BRANCH, limit=RECENT_COMMITS)
@@ -109,15 +109,21 @@ class Publisher:
 
     def _publish_branch_commit(self, commit: str) -> None:
         """Under names of their own: the commit may also be a pull request's head, judged against another base."""
-        submissions = self._farm.submissions.latest(self._library, source=Source.BRANCH, head=commit, limit=20)
+        # Its own run with the retries, but no sweep or confirmation, which have other bases.
+        latest = self._farm.submissions.latest(self._library, head=commit, limit=100)
+        submissions = [each for each in latest if each.branch and not each.ops]
         if kept := [each for each in submissions if each.state is not SubmissionState.CANCELLED]:
             self._publish_statuses(gather(self._farm, commit, kept), " (branch)")
-        else:
+        elif submissions:
             self._settle(f"{commit} (branch)", f"not judged: {submissions[0].problem}")
 
     def _publish_statuses(self, digest: Digest, suffix: str) -> None:
         topic, keys = digest.head + suffix, []
         for device in (None, *digest.devices):
+            # No state fits a device that may be missing: it did not pass, and must not mark the commit red.
+            is_excused = device in digest.offline and self._farm.device(device).optional
+            if is_excused or digest.state(device) is State.LEFT_OUT:
+                continue
             context = "/".join(filter(None, ["kernelfarm", self._library, device])) + suffix
             url = f"{self._links.url}/?{urlencode({'library': self._library})}"
             if digest.reports:

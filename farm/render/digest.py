@@ -18,6 +18,7 @@ class State(StrEnum):
     INCOMPLETE = "incomplete"
     NOTHING_TO_RUN = "nothing-to-run"
     PENDING = "pending"
+    LEFT_OUT = "left out"  # Only of a device: it had work, but is optional and was offline.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +76,10 @@ class Digest:
         if not self.whole:
             return State.PENDING
         if device:
-            return State.PASS if any(op.device == device for op in self.ops) else State.NOTHING_TO_RUN
+            if any(op.device == device for op in self.ops):
+                return State.PASS
+            is_missed = device in self.whole.run.ops and device not in dict(self.whole.environments)
+            return State.LEFT_OUT if is_missed else State.NOTHING_TO_RUN
         return State.PASS if any(each.verdict is Verdict.PASS for each in self.reports) else State(self.whole.verdict)
 
     def summary(self, device: str | None = None) -> str:

@@ -21,6 +21,7 @@ class Activity:
     id: int
     source: Source
     line: str | None
+    branch: str | None
     head: str
     is_unfinished: bool
 
@@ -65,7 +66,7 @@ class Pulls:
     def activity(self, after: int, watched: Collection[int]) -> list[Activity]:
         """The library's submissions that are newer than `after`, watched, or unfinished."""
         each = submissions.c
-        query = select(each.id, each.source, each.line, each.head, UNFINISHED.label("is_unfinished"))
+        query = select(each.id, each.source, each.line, each.branch, each.head, UNFINISHED.label("is_unfinished"))
         query = query.where(each.library == self._library, (each.id > after) | each.id.in_(watched) | UNFINISHED)
         with self._database.read() as connection:
             return [from_data(Activity, row._asdict()) for row in connection.execute(query.order_by(each.id))]

@@ -38,6 +38,10 @@ def finding(kind=Kind.FAILURE, **fields):
     return Finding(kind=kind, **usual | {"new": True, "job": JobKind.ACCURACY} | fields)
 
 
+def passing(device):
+    return OpSummary(op="double", device=device, origin=Origin.MEASURED, passed=2)
+
+
 class Rig:
     def __init__(self, folder, library, database, tls=None):
         self.clock = Clock()
@@ -122,7 +126,7 @@ class Rig:
             **{"commits": (submission.head,)} | fields,
         )
         with self.database.write() as connection:
-            return self.farm.submissions.begin(connection, submission.id, planned)
+            return self.farm.submissions.begin(connection, planned, submission_id=submission.id)
 
     def finish(self, *findings, submission=None, begun=None, **fields):
         submission = submission or self.submissions()[-1]
@@ -132,8 +136,7 @@ class Rig:
             run=begun,
             verdict=Verdict.REGRESSED if any(counts_against(each, begun) for each in findings) else verdict,
             findings=findings,
-            ops=tuple(OpSummary(op="double", device=each, origin=Origin.MEASURED, passed=2) for each in begun.vendors),
-            **fields,
+            **{"ops": tuple(map(passing, begun.vendors))} | fields,
         )
         previous = self.farm.triage.newest_run("mylib")
         self.farm.runs.finish(report, Code(), previous=previous, still_open=(), fixed=())

@@ -9,7 +9,7 @@ from results.runs import Job, Side, Source
 from results.store.jobs import JobStore
 from results.submissions import Submission, SubmissionState
 from tests.github.repository import FORK
-from tests.github.rig import BI, H100, WHOLE, finding
+from tests.github.rig import BI, H100, WHOLE, finding, passing
 
 GREEN = dict.fromkeys((WHOLE, H100, BI), "success")
 
@@ -74,9 +74,38 @@ def test_pending_names_the_jobs_that_are_out_and_the_offline_device(rig):
     rig.finish(begun=begun, problems=("bi-v150: it is offline",))
     rig.work()
     assert rig.repository.states(head) == {WHOLE: "error", BI: "error", H100: "success"}
-    rig.finish(submission=rig.farm.submissions.retry(rig.submissions()[-1], None))
+    rig.finish(submission=rig.farm.retry(rig.submissions()[-1], None))
     rig.work()
     assert rig.repository.states(head) == GREEN
+
+
+def test_an_optional_device_that_is_offline_gets_no_status_and_is_named(rig):
+    rig.file.write_text(rig.file.read_text().replace('"iluvatar"', '"iluvatar"\noptional = true'))
+    rig.restart()
+    head = rig.propose()
+    rig.poll()
+    begun = rig.begin()
+    JobStore(rig.database).add([Job(run=begun.id, device="bi-v150", side=Side.HEAD, task=Task(kind=JobKind.ACCURACY))])
+    rig.poll()
+    rig.finish(begun=begun, ops=(passing("h100"),))
+    rig.work()
+    assert rig.repository.states(head) == {WHOLE: "success", H100: "success"}
+    assert "device=bi-v150) | left out |" in rig.repository.said()[0]
+
+
+def test_a_branchs_commit_follows_its_retry_and_is_not_left_pending(rig):
+    heads = [rig.base, rig.library.commit()]
+    rig.repository.push(rig.library, heads[1])
+    rig.farm.mirrors["mylib"].fetch()
+    first, second = (
+        rig.farm.submit(Submission(library="mylib", source=Source.BRANCH, head=head, branch="main")) for head in heads
+    )
+    rig.finish(submission=first, problems=("bi-v150: it is offline",))
+    rig.work()
+    rig.finish(submission=rig.farm.retry(first, "maintainer"))
+    rig.farm.submissions.cancel(second.id, "a force push took it off 🔥")
+    rig.work()
+    assert [rig.repository.states(head)[f"{WHOLE} (branch)"] for head in heads] == ["success", "error"]
 
 
 def test_an_older_run_never_overwrites_a_newer_one(rig):
@@ -88,7 +117,7 @@ def test_an_older_run_never_overwrites_a_newer_one(rig):
     rig.finish()
     rig.work()
     rig.finish(finding(), submission=rig.submissions()[0], begun=slow)
-    rig.finish(finding(), submission=rig.farm.submissions.retry(rig.submissions()[0], "maintainer"))
+    rig.finish(finding(), submission=rig.farm.retry(rig.submissions()[0], "maintainer"))
     rig.work()
     assert rig.heading() == f"### Kernelfarm: pass at `{new[:10]}` (no regression). Nothing to do."
     assert (rig.repository.states(old), rig.repository.states(new)) == ({WHOLE: "error"}, GREEN)
