@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .device import HAS_TRITON
-from .identity import canonical, printable, tensor_shape
+from .identity import canonical, printable
 
 PTX_DEBUG = re.compile(
     r"""//.*
@@ -22,7 +22,7 @@ PTX_DEBUG = re.compile(
 IR_LOCATION = re.compile(r'^#loc.*| loc\((?:"[^"]*"|[^()"]|\((?:"[^"]*"|[^()"])*\))*\)', re.MULTILINE)
 LAUNCHER_ARGUMENTS = 9  # The grid, the stream, the function, two kinds of metadata and two hooks precede the kernel's.
 NOT_OPTIONS = ("hash", "name")  # The hash covers the source's text and line numbers.
-ALIGNMENT = 128
+ALIGNMENT = 64  # Every allocator of torch's gives at least this.
 
 
 def long_digest(value: Any) -> str:
@@ -50,11 +50,11 @@ def describe_arguments(values: Any) -> Any:
             return [(key, describe(item)) for key, item in value.items()]
         if isinstance(value, (tuple, list)):
             return [describe(item) for item in value]
-        if isinstance(value, torch.Tensor):
+        if hasattr(value, "data_ptr"):  # Triton takes anything that has one for a pointer.
             address = addresses.setdefault(value.data_ptr(), len(addresses))
-            offset = value.storage_offset() * value.element_size() % ALIGNMENT
-            return tensor_shape(value), value.stride(), value.device.type, offset, address
-        if isinstance(getattr(value, "base", None), torch.Tensor):  # A tensor descriptor, or `triton.reinterpret`.
+            layout = isinstance(value, torch.Tensor) and (tuple(value.shape), value.stride(), value.device.type)
+            return str(value.dtype), layout, value.data_ptr() % ALIGNMENT, address
+        if isinstance(getattr(value, "base", None), torch.Tensor):  # A tensor descriptor.
             return describe(vars(value))
         return canonical(value)
 

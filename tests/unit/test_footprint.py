@@ -155,6 +155,16 @@ def test_a_compiled_kernel_that_is_launched_directly_is_seen(load):
     assert base["device"] != head["device"]
 
 
+def test_a_librarys_own_kind_of_pointer_counts_as_one(load):
+    def of_new_memory(offset):
+        x = torch.rand(300)
+        pointer = SimpleNamespace(tensor=x, dtype=x.dtype, data_ptr=lambda: x.data_ptr() + offset)
+        return of_call(lambda: kernel[(2,)](pointer, x, 256, 1.5, BLOCK=128))["device"]
+
+    kernel = load().kernel
+    assert of_new_memory(16) == of_new_memory(16) != of_new_memory(32)
+
+
 def test_ops_inside_an_op_that_the_library_registers_with_torch_are_seen():
     registry = torch.library.Library("aten", "IMPL")
     with pytest.warns(UserWarning, match="Overriding"):
