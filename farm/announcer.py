@@ -40,7 +40,8 @@ class Announcer:
         for chat, outbox in self._outboxes:
             if self._clock() >= chat.held_until:
                 deliver_one(outbox, partial(self._send, chat), self._clock)
-            note_trouble(self._farm.troubles, f"posting to {chat.service} for {self._library}", trouble_of(outbox))
+            trouble = trouble_of(outbox, self._clock())
+            note_trouble(self._farm.troubles, f"posting to {chat.service} for {self._library}", trouble)
         newest = self._farm.triage.newest_run(self._library)
         if newest and (newest != self._newest or self._clock() >= self._next_look):
             self._newest, self._next_look = newest, self._clock() + LOOK_SECONDS

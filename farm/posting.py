@@ -12,6 +12,7 @@ Clock = Callable[[], float]  # Seconds since 1970.
 FIRST_PAUSE = 15  # GitHub works on a request for 10 s at most, so by then a post in doubt is there or not.
 OUTAGE_PAUSE = 300
 REFUSAL_PAUSE = 3600
+OVERDUE = 300
 MAX_REFUSALS = 80  # About three days, for someone to grant a permission.
 
 log = logging.getLogger(__name__)
@@ -63,9 +64,10 @@ def deliver_one(outbox: Outbox, send: Callable[[Post], Sent], clock: Clock) -> N
         outbox.change(post, receipt=sent.receipt, due_at=due_at, sent_at=clock(), attempts=0, problem=None)
 
 
-def trouble_of(outbox: Outbox) -> str | None:
-    stuck = outbox.stuck()
-    return f"{count(len(stuck), 'post')} delayed: {stuck[0].problem}" if stuck else None
+def trouble_of(outbox: Outbox, now: float) -> str | None:
+    if stuck := outbox.stuck():
+        return f"{count(len(stuck), 'post')} delayed: {stuck[0].problem}"
+    return "posts are held back by a rate limit or an outage" if outbox.due(now - OVERDUE) else None
 
 
 def note_trouble(troubles: dict[str, str], part: str, trouble: str | None) -> None:

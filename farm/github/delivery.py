@@ -21,7 +21,7 @@ def send(client: Client, post: Post) -> Sent:
         case "comment":
             return _comment(client, content["number"], content["body"], post.receipt)
         case "check":
-            return _check(client, content["check"], content["annotations"])
+            return _check(client, content["check"], content["annotations"], post.receipt or 0)
     # A status that is sent twice shows once.
     client.request("POST", f"{client.repository}/statuses/{content['commit']}", content["status"])
     return Sent()
@@ -50,15 +50,16 @@ def _comment(client: Client, number: int, body: str, comment_id: int | None) -> 
     return Sent(comment_id)
 
 
-def _check(client: Client, check: dict[str, Any], annotations: list[dict[str, Any]]) -> Sent:
-    """Each request appends its annotations, so GitHub's count says where to go on."""
+def _check(client: Client, check: dict[str, Any], annotations: list[dict[str, Any]], sent: int) -> Sent:
+    """Each request appends its annotations, so after a lost answer GitHub's count says where to go on."""
     path = f"{client.repository}/commits/{check['head_sha']}/check-runs"
     listed = client.get(CheckRuns, path, check_name=check["name"], per_page=100).check_runs
     own = next((each for each in listed if each.external_id == check["external_id"]), None)
-    done = own.output.annotations_count if own else 0
+    done = max(own.output.annotations_count, sent) if own else 0
     output = check["output"] | {"annotations": annotations[done : done + ANNOTATIONS_A_REQUEST]}
     if not own:
         client.request("POST", f"{client.repository}/check-runs", check | {"output": output})
     elif output["annotations"]:
         client.request("PATCH", f"{client.repository}/check-runs/{own.id}", {"output": output})
-    return Sent(is_done=done + ANNOTATIONS_A_REQUEST >= len(annotations))
+    done += ANNOTATIONS_A_REQUEST
+    return Sent() if done >= len(annotations) else Sent(done, is_done=False)

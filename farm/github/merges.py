@@ -11,8 +11,10 @@ from results.rules.triage import acceptance
 
 def carry_acceptance(farm: Farm, library: str, head: str, merge: Merge) -> None:
     if decision := acceptance(farm.triage.decisions(library), head):
-        farm.mirrors[library].fetch()
-        for commit in merged_commits(farm.mirrors[library].repository, head, merge):
+        mirror = farm.mirrors[library]
+        mirror.fetch()
+        is_readable = all(map(mirror.resolve, (head, merge.commit, merge.base)))  # A head that never ran is not here.
+        for commit in merged_commits(mirror.repository, head, merge) if is_readable else [merge.commit]:
             farm.triage.decide(replace(decision, commit=commit, key=f"merged/{commit}"))
 
 

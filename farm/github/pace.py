@@ -17,7 +17,8 @@ class Pace:
         self._marks = marks
         self._writes: list[float] = (marks and marks.get("writes")) or []
         self._hold: tuple[float, str] = (marks and marks.get("hold")) or (0, "")
-        self._failures = 0
+        self._outage_pause = 1
+        self._limit_pause, self._limit_ended = 0, 0.0
 
     @property
     def hold(self) -> str | None:
@@ -40,22 +41,23 @@ class Pace:
             self._keep("writes", self._writes)
 
     def note_success(self) -> None:
-        self._failures = 0
+        self._outage_pause = 1
 
     def note_outage(self, reason: str) -> None:
-        self.hold_for(min(2 * self._next_factor(), MAX_OUTAGE_PAUSE), reason)
+        self._outage_pause = min(2 * self._outage_pause, MAX_OUTAGE_PAUSE)
+        self.hold_for(self._outage_pause, reason)
 
     def note_limit(self, seconds: float | None, reason: str) -> None:
         """Where GitHub names no time: a minute, and twice as long each time again."""
-        self.hold_for(min(60 * self._next_factor(), 3600) if seconds is None else seconds, reason)
+        if seconds is None:
+            is_again = self._clock() < self._limit_ended + 60  # Reads may have worked meanwhile.
+            seconds = self._limit_pause = min(2 * self._limit_pause, 3600) if is_again else 60
+            self._limit_ended = self._clock() + seconds
+        self.hold_for(seconds, reason)
 
     def hold_for(self, seconds: float, reason: str) -> None:
         self._hold = self._clock() + seconds, reason
         self._keep("hold", self._hold)
-
-    def _next_factor(self) -> int:
-        self._failures += 1
-        return 1 << min(self._failures - 1, 10)
 
     def _keep(self, name: str, value: object) -> None:
         if self._marks:

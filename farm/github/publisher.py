@@ -49,7 +49,8 @@ class Publisher:
         finally:
             if self._client.pace.may_write:
                 deliver_one(self._outbox, partial(send, self._client), self._clock)
-            note_trouble(self._farm.troubles, f"posting to GitHub for {self._library}", trouble_of(self._outbox))
+            trouble = trouble_of(self._outbox, self._clock())
+            note_trouble(self._farm.troubles, f"posting to GitHub for {self._library}", trouble)
 
     def _refresh(self) -> None:
         before, decisions = self._progress, self._pulls.count_decisions()

@@ -62,8 +62,8 @@ def test_an_outage_and_a_restart_delay_posts_and_lose_none(rig, database):
     token = rig.github.tokens.pop(TOKEN)
     rig.finish(finding())
     rig.work(10, seconds=24 * 3600)
-    assert all("401, Bad credentials. Check the token" in each for each in rig.farm.troubles.values())
-    assert rig.farm.troubles and TOKEN not in str(rig.farm.troubles)
+    assert "401, Bad credentials. Check the token" in rig.farm.troubles["reading GitHub for mylib"]
+    assert TOKEN not in str(rig.farm.troubles)
     rig.github.tokens[TOKEN] = token
     for answer in (None, Answer(500), Answer(503)):
         rig.github.next_time(STATUS, answer)
@@ -93,11 +93,21 @@ def test_it_waits_as_long_as_github_says_even_across_a_restart(rig, answer, seco
     assert len(rig.repository.said()) == 1
 
 
+def test_it_waits_twice_as_long_each_time_that_github_names_no_time(rig):
+    rig.propose()
+    for _ in range(3):
+        rig.github.next_time(CREATE, error(403, "You have exceeded a secondary rate limit"))
+    rig.work(22, seconds=20)
+    tried = [time for time, name, _ in rig.github.requests if name == CREATE]
+    assert [time - tried[0] for time in tried] == [0, 60, 180, 420]
+
+
 def test_it_stops_when_the_hours_requests_are_used_up(rig):
     rig.propose()
     rig.github.remaining = 2
     rig.work(5, seconds=700)
     assert (len(rig.github.requests), rig.repository.said()) == (2, [])
+    assert "rate limit" in rig.farm.troubles["posting to GitHub for mylib"]
     rig.work(2, seconds=700)
     assert len(rig.repository.said()) == 1
 

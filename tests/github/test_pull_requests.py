@@ -317,6 +317,27 @@ def test_an_acceptance_follows_the_merge(rig, way):
     assert len(became) == {"rebase": 2, "closed unmerged": 0}.get(way, 1)
 
 
+def test_accepting_a_forks_commit_runs_nothing_and_follows_the_merge_too(rig):
+    head = rig.propose(repo=FORK)
+    rig.poll()
+    rig.command(f"/accept {head} measured by hand")
+    rig.library.git("commit", "--amend", "--message", "Squashed")
+    rig.repository.merge(rig.library, squashed := rig.library.git("rev-parse", "HEAD"))
+    rig.poll()
+    assert {each.commit for each in rig.farm.triage.decisions("mylib")} == {head, squashed}
+    assert (rig.submissions(), rig.farm.troubles) == ([], {})
+
+
+def test_a_commit_can_have_only_so_many_runs(rig):
+    rig.propose()
+    rig.poll()
+    for number in range(20):
+        rig.repository.comment("maintainer", f"/test op{number}")
+    rig.command("/test")
+    assert len(rig.submissions()) == 1 + 19 + 1
+    assert rig.replies() == ["A commit can have 20 different runs at most. `/test` still works."]
+
+
 def test_a_second_pull_request_or_a_branch_with_the_same_commit_leaves_its_statuses_alone(rig):
     head = rig.propose()
     rig.poll()

@@ -4,7 +4,7 @@ import pytest
 
 from farm.github.answers import Comment, PullRequest
 from results.records import from_data
-from tests.github.events import PAYLOADS, payload, signed
+from tests.github.events import PAYLOADS, SECRET, payload, signed
 from tests.github.repository import FORK
 
 WAKES = {
@@ -106,6 +106,13 @@ def test_a_bad_signature_runs_nothing(rig):
     assert [rig.post(**request).status_code for request in requests] == [401] * 5
     rig.work()
     assert rig.submissions() == []
+
+
+def test_the_signature_from_githubs_docs_is_taken(rig):
+    rig.file.write_text(rig.file.read_text().replace(SECRET, "It's a Secret to Everybody"))
+    rig.restart()
+    headers = {"X-Hub-Signature-256": "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17"}
+    assert "not an event" in rig.post(content=b"Hello, World!", headers=headers).text
 
 
 def test_without_a_secret_no_webhook_is_taken(rig):
