@@ -13,6 +13,7 @@ from results.records import Claim, Environment, Lease
 from results.runs import Job, JobState, Source
 from results.store.leases import Leases
 
+TICK_SECONDS = 1
 RECONCILE_SECONDS = 2
 
 
@@ -34,17 +35,18 @@ class Dispatcher:
             optional=[name for name, device in config.devices.items() if device.optional],
         )
 
-    def send(self) -> None:
-        """Sends what comes within a second. What cannot be sent is made up for once the broker is back."""
+    def send(self) -> bool:
+        """Sends a job, if one comes soon. What cannot be sent is made up for once the broker is back."""
         if time.monotonic() - self._reconciled > RECONCILE_SECONDS and self._unsent.empty():
             self._reconcile()
             self._reconciled = time.monotonic()
         try:
-            job = self._unsent.get(timeout=1)
+            job = self._unsent.get(timeout=TICK_SECONDS)
         except queue.Empty:
-            return
+            return False
         if active := self.coordinator.active.get(job.run):
             self._publisher.send(job.id, self._address(active, job.device))
+        return True
 
     def lease(self, job: Job, claim: Claim) -> Lease | None:
         """Hands the job on if it is not for this worker."""

@@ -18,6 +18,7 @@ from sqlalchemy.exc import StatementError
 from results.exchange.importing import Imported
 from results.exchange.unpacking import Member, Refused
 from results.records import Results, from_data, to_data
+from results.regressions import Blame, Decision
 from results.report import OpSummary
 from results.runs import Job
 from results.store import tables
@@ -26,9 +27,14 @@ from results.store.packing import pack, unpack
 from results.store.runs import load_report
 
 FORMAT = "kernelfarm-export"
-VERSION = 1
-PLAIN_PARTS = (tables.op_summaries, tables.removals, tables.imported_files)  # Rows that refer to their run alone.
-SHARED = (tables.sources, tables.observations)
+VERSION = 2
+PLAIN_PARTS = (
+    tables.op_summaries,
+    tables.removals,
+    tables.imported_files,
+    tables.timings,
+)  # Rows that refer to their run alone.
+SHARED = (tables.sources, tables.observations, tables.decisions)
 SHARED_ROWS_A_FILE = 500
 
 
@@ -59,7 +65,8 @@ def write_archive(database: Database, stream: BinaryIO, library: str | None) -> 
 
 def _shared_rows(connection: Connection, blobs: list[str], library: str | None) -> Iterator[tuple[Table, list[Any]]]:
     queries = [(tables.sources, [tables.sources.c.blob.in_(chunk)]) for chunk in chunks(blobs)]
-    queries.append((tables.observations, [tables.observations.c.library == library] if library else []))  # type: ignore[list-item]
+    for table in (tables.observations, tables.decisions):
+        queries.append((table, [table.c.library == library] if library else []))  # type: ignore[list-item]
     for table, where in queries:
         rows = enumerate(_rows(connection, table, *where))
         for _, part in groupby(rows, lambda pair: pair[0] // SHARED_ROWS_A_FILE):
@@ -91,10 +98,14 @@ def _dump_run(connection: Connection, number: int) -> dict[str, Any]:
         job["attempts"] = _rows(connection, tables.attempts, tables.attempts.c.job == job["id"])
         for attempt in job["attempts"]:
             attempt["results"] = attempt["results"] and to_data(unpack(connection, attempt["results"]))
+    own_findings = select(tables.findings.c.id).where(tables.findings.c.run == number)
+    blames = {
+        row["finding"]: row for row in _rows(connection, tables.blames, tables.blames.c.finding.in_(own_findings))
+    }
     return {
-        "runs": run | {"previous": uid(run["previous"])},
+        "runs": run | {"previous": uid(run["previous"]), "followed_up": None},
         "jobs": jobs,
-        "findings": rows(tables.findings),
+        "findings": [finding | {"blame": blames.get(finding["id"])} for finding in rows(tables.findings)],
         "fixes": [place(tables.findings, fix["finding"]) for fix in rows(tables.fixes)],
         **{table.name: rows(table) for table in PLAIN_PARTS},
     }
@@ -117,7 +128,7 @@ def restore(database: Database, members: Iterable[Member], library: str | None, 
                 raise member.content
             try:
                 document = json.loads(member.content)
-                if "version" in document and document["version"] != VERSION:
+                if "version" in document and document["version"] not in range(1, VERSION + 1):
                     raise Refused(f"a newer Kernelfarm wrote it, in version {document['version']} of the format")
                 if "runs" in document:
                     runs += 1
@@ -129,6 +140,8 @@ def restore(database: Database, members: Iterable[Member], library: str | None, 
                         for row in document.get(table.name, ())
                         if row.get("library", library) == library or not library
                     ]
+                    for row in rows if table is tables.decisions else ():
+                        from_data(Decision, row["decision"])
                     insert_missing(connection, table, rows)
                 is_whole = document.get("end") == runs
             except (
@@ -187,10 +200,13 @@ def _restore_run(connection: Connection, document: dict[str, Any], found: Import
             results = attempt["results"] and pack(connection, from_data(Results, attempt["results"]))
             add(tables.attempts, attempt | {"job": job_id, "results": results})
     for finding in document["findings"]:
-        add(tables.findings, finding | run)
+        number = add(tables.findings, finding | run)
+        if blame := finding.get("blame"):
+            from_data(Blame, blame["blame"])
+            add(tables.blames, blame | {"finding": number})
     insert_missing(
         connection, tables.fixes, [run | {"finding": row_id(tables.findings, place)} for place in document["fixes"]]
     )
     for table in PLAIN_PARTS:
-        insert_missing(connection, table, [row | run for row in document[table.name]])
+        insert_missing(connection, table, [row | run for row in document.get(table.name, ())])
     load_report(connection, run["run"])  # What cannot be read back must not be stored.

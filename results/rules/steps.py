@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import exp, log, log1p, sqrt
-from statistics import median
+from statistics import linear_regression, median
 
 from results.records import JobKind
 from results.report import Report
@@ -37,7 +37,7 @@ class Point:
 class Suspicion:
     before: Point  # A run to compare the newest with.
     change: float  # 0.05 for 5% slower.
-    is_creep: bool  # No single step explains it.
+    is_creep: bool  # A slope fits it better than a step.
 
 
 def times_of(report: Report, comparisons: Sequence[Comparison]) -> dict[tuple[str, str], Times]:
@@ -67,8 +67,9 @@ def suspicion(series: Sequence[Point], least_change: float) -> Suspicion | None:
         return None
     start = levels.index(lowest)
     cut = min(range(start + 1, len(logs) - 1), key=lambda at: _spread(logs[start:at]) + _spread(logs[at:]))
-    jump = median(logs[cut : cut + LEVEL_POINTS]) - median(logs[max(start, cut - LEVEL_POINTS) : cut])
-    is_creep = jump < max(log1p(least_change), (now - lowest) / 2)
+    slope = linear_regression(range(start, len(logs)), logs[start:]).slope
+    off_the_slope = _spread([logs[at] - slope * at for at in range(start, len(logs))])
+    is_creep = off_the_slope < _spread(logs[start:cut]) + _spread(logs[cut:])
     # For a step, a little before it: the cut may be one run late, and bisection finds the commit anyway.
     before = series[start + 1] if is_creep else series[max(start, cut - 2)]
     return Suspicion(before=before, change=exp(now - lowest) - 1, is_creep=is_creep)

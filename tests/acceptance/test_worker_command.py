@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 
 import psutil
 import pytest
@@ -13,15 +12,8 @@ from farm import local_workers
 from farm.commands.worker import worker
 from farm.errors import BadInput
 from tests.one_job import PYTHON
-from tests.services import ROOT, free_port, processes_in, wait_until
+from tests.services import KERNELFARM, ROOT, free_port, processes_in, wait_until
 
-LAUNCH = """
-import sys, pathlib
-from farm.cli import _handled
-from farm.commands.worker import worker
-with _handled():
-    worker(config=pathlib.Path(sys.argv[1]), server=None, broker=None, devices=[], python=None)
-"""
 FLAGS = {"server": None, "broker": None, "devices": [], "python": None}
 
 
@@ -35,7 +27,7 @@ def configure(folder, text, broker=None):
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGTERM, 0), (signal.SIGKILL, -9)])
 def test_it_restarts_a_child_hands_down_no_secret_and_leaves_nothing(tmp_path, home, redis_url, ending, status):
     text = 'devices = "host"\ndevice = "Small"\ncache_gb = 1\n[vendors.host]\ntorch_device = "cpu"'
-    command = [sys.executable, "-c", LAUNCH, configure(tmp_path, text, redis_url)]
+    command = [KERNELFARM, "worker", "--config", configure(tmp_path, text, redis_url)]
     variables = os.environ | {"KERNELFARM_TOKEN": "t0ken", "COPY": "t0ken", "REDIS_URL": redis_url}
 
     def zygotes():

@@ -1,0 +1,307 @@
+"""What the farm runs, where, and in which order."""
+
+import time
+from dataclasses import replace
+
+import pytest
+import redis
+
+from farm import branches, dispatch, follow_up, scheduler
+from farm.farm_config import DeviceConfig
+from results.records import Claim, JobKind, Measurement, Pair, Samples
+from results.runs import Side, Source
+from results.store.overview import Overviews
+from tests.records import CARD, case, results, tries
+from tests.stepped_farm import SteppedFarm
+
+ACCURACY = {"jobs": (JobKind.ACCURACY,)}
+
+
+@pytest.fixture
+def start(database, redis_url, library, home, monkeypatch):
+    for module in (branches, dispatch, follow_up, scheduler):
+        monkeypatch.setattr(module, "TICK_SECONDS", 0)
+    monkeypatch.setattr(dispatch, "RECONCILE_SECONDS", 0)
+    library.commit()
+    started = []
+
+    def start(kind=SteppedFarm, **settings):
+        started.append(kind(database, redis_url, library, **settings))
+        started[0].join("one")
+        return started[0]
+
+    yield start
+    started[0].publisher.close()
+
+
+def change(library, op, mark=""):
+    """A change of the op's code, which selection maps to it."""
+    file = library.root / f"mylib/{op}.py"
+    head, _, _ = file.read_text().rpartition("    return")
+    number = library.git("rev-list", "--count", "HEAD")
+    file.write_text(f"{head}    return ({number}, {mark!r})\n")
+    return library.commit(f"Change {op} {mark}".strip())
+
+
+def culprits(farm):
+    return [(each.blame.commit.sha, each.state) for each in farm.farm.triage.regressions("mylib", "main")]
+
+
+def test_pull_requests_go_before_bisection_then_main_then_sweeps(start, library):
+    farm, order = start(), [Source.SWEEP, Source.BRANCH, Source.BISECTION, Source.PULL_REQUEST]
+    for source in order:
+        farm.submit(library.commit(), source, **ACCURACY)
+        farm.step()
+    farm.settle()
+    assert list(dict.fromkeys(run.source for _, run in farm.done)) == order[::-1]
+
+
+def test_a_sweep_is_cut_by_past_durations_and_a_pull_request_waits_for_one_job(start, library):
+    farm = start(job_seconds=45)
+    farm.submit(library.commit(), **ACCURACY)
+    farm.settle()
+    assert {job.task.ops for job, _ in farm.done} == {None}, "two ops of unknown length fit in one job"
+
+    farm.done.clear()
+    sweep = farm.submit(change(library, "double"), Source.SWEEP, **ACCURACY)
+    farm.step()
+    farm.work("one")
+    farm.submit(change(library, "negate"), Source.PULL_REQUEST, ops="negate", **ACCURACY)
+    farm.settle()
+    assert [run.source for _, run in farm.done[:2]] == [Source.SWEEP, Source.PULL_REQUEST]
+    cut = [(job.task.ops, job.task.without) for job, run in farm.done if run.is_sweep and job.side is Side.HEAD]
+    assert cut == [(("double",), ()), (("negate",), ()), (None, ("double", "negate"))]
+    assert [(op.op, op.passed) for op in farm.report(sweep).ops] == [("double", 1), ("negate", 1)]
+
+
+def test_a_newer_push_cancels_the_older_run_and_a_repeated_one_nothing(start, library):
+    farm, first, second = start(), library.commit("One"), library.commit("Two")
+    older = farm.submit(first, Source.PULL_REQUEST, line="pull/1", key=first)
+    farm.step()
+    newer = farm.submit(second, Source.PULL_REQUEST, line="pull/1", key=second)
+    assert farm.submit(first, Source.PULL_REQUEST, line="pull/1", key=first).id == older.id
+    farm.settle()
+    assert farm.report(older).problems == ("nvidia: the run was cancelled: a newer run replaces it",)
+    assert farm.report(newer).verdict == "pass"
+
+
+def test_every_commit_is_run_until_main_outruns_the_farm(start, library):
+    farm = start(watch={"backlog": 3})
+    farm.poll()
+    farm.settle()
+    commits = [change(library, "double"), change(library, "double")]
+    commits += [change(library, "negate", "BROKEN"), change(library, "double", "BROKEN"), library.commit()]
+    farm.poll()
+    late = library.commit("Late")
+    farm.poll()
+    assert [(each.head, each.base) for each in farm.submissions(Source.BRANCH)[1:]] == [
+        (commits[0], None),
+        (commits[1], None),
+        (commits[4], commits[1]),
+    ]
+    farm.settle()
+    farm.poll()
+    assert farm.submissions(Source.BRANCH)[-1].head == late
+    assert sorted(culprits(farm)) == sorted([(commits[2], "open"), (commits[3], "open")])
+
+
+def test_bisection_goes_on_after_a_restart(start, library):
+    farm = start(watch={"backlog": 1})
+    farm.poll()
+    farm.settle()
+    commits = [change(library, "negate", "BROKEN" if number >= 5 else "") for number in range(8)]
+    farm.poll()
+    while len(farm.submissions(Source.BISECTION)) < 2:
+        farm.step()
+        farm.work("one")
+    farm.restart()
+    farm.settle()
+    assert (culprits(farm), len(farm.submissions(Source.BISECTION))) == ([(commits[5], "open")], 3)
+
+
+def test_a_force_push_cancels_what_it_took_away_and_runs_what_it_brought(start, library):
+    farm = start()
+    farm.poll()
+    farm.settle()
+    gone = change(library, "negate", "BROKEN")
+    farm.poll()
+    farm.step()
+    library.git("reset", "--hard", "HEAD~1")
+    new = [change(library, "double"), change(library, "negate")]
+    farm.poll()
+    farm.settle()
+    assert [(each.head, each.state) for each in farm.submissions()[1:]] == [
+        (gone, "cancelled"),
+        (new[0], "done"),
+        (new[1], "done"),
+    ]
+    assert culprits(farm) == []
+
+
+def test_a_slow_sweep_takes_its_place_before_the_commits_that_overtook_it(start, library):
+    farm = start(watch={"sweep_hours": 1})
+    change(library, "negate", "BROKEN")
+    library.write("README.md", "").commit()
+    farm.poll()  # The first sight of a branch runs its tip alone, which changes no op.
+    farm.step()
+    change(library, "negate")
+    farm.poll()
+    farm.settle()
+    sweep, after = farm.submissions(Source.SWEEP)[0], farm.submissions(Source.BRANCH)[-1]
+    assert farm.done[-1][1].id == sweep.run < after.run
+    overview = Overviews(farm.farm.database).at(after.run)
+    assert sweep.run in overview.line
+    assert [(each.opened_in, each.fixed_in) for each in overview.troubles if each.finding.kind == "failure"] == [
+        (sweep.run, after.run)
+    ]
+    assert {op: cell.summary.failed for (op, _), cell in overview.cells.items()} == {"double": 0, "negate": 0}
+
+
+def test_the_next_sweep_is_against_the_last_and_reuses_its_results(start, library):
+    farm = start(watch={"sweep_hours": 1e-9}, job_seconds=25)
+    for _ in range(2):
+        change(library, "double")
+        farm.done.clear()
+        farm.poll()
+        farm.settle()
+    first, second = farm.submissions(Source.SWEEP)
+    assert second.base == first.head
+    assert {job.side for job, run in farm.done if run.is_sweep} == {Side.HEAD}
+
+
+@pytest.mark.parametrize("optional", [False, True])
+def test_an_offline_device_holds_up_no_other(start, library, optional):
+    devices = {"nvidia": DeviceConfig(), "arm": DeviceConfig(optional=optional)}
+    farm = start(devices=devices, lease_seconds=3, offline_seconds=0.1)
+    submission = farm.submit(library.commit(), **ACCURACY)
+    farm.settle()
+    outlook = farm.farm.outlook(farm.farm.submissions.get(submission.id))
+    assert outlook.devices["nvidia"].is_done
+    while not (report := farm.report(submission)):
+        time.sleep(0.1)
+        farm.step()
+    why = "no worker has been online for 0.1 s"
+    assert {op.device for op in report.ops} == {"nvidia"}
+    if optional:
+        assert (report.verdict, report.notes[-1]) == ("pass", f"arm is optional, and was left out: {why}.")
+    else:
+        assert (report.verdict, report.problems) == ("incomplete", (f"arm: {why}",))
+
+
+def test_a_forks_code_goes_to_isolated_workers_only(start, library):
+    farm = start()
+    submission = farm.submit(library.commit(), Source.PULL_REQUEST, untrusted=True, **ACCURACY)
+    farm.settle()
+    job = farm.coordinator.jobs.of_run(farm.farm.submissions.get(submission.id).run)[0]
+    assert farm.dispatcher.lease(job, Claim(worker="one", probe="p", environment=CARD)) is None
+    assert farm.done == []
+    farm.join("walled", isolated=True)
+    farm.settle()
+    assert farm.report(submission).verdict == "pass"
+
+
+def test_a_run_stays_in_one_environment_where_a_device_has_two(start, library):
+    farm = start()
+    farm.join("newer", environment=replace(CARD, driver="2"))
+    submission = farm.submit(change(library, "negate", "BROKEN"))
+    farm.settle()
+    assert (farm.report(submission).verdict, farm.report(submission).problems) == ("regressed", ())
+
+
+def test_a_run_is_repeated_if_its_workers_are_upgraded_under_it(start, library):
+    farm = start()
+    farm.submit(change(library, "negate"), **ACCURACY)
+    farm.step()
+    farm.work("one")
+    farm.join("one", environment=replace(CARD, driver="2"))
+    farm.settle()
+    assert [farm.report(each).verdict for each in farm.submissions()] == ["incomplete", "pass"]
+
+
+def test_an_emptied_broker_is_refilled_and_a_full_one_left_alone(start, library, redis_url):
+    farm = start()
+    submission = farm.submit(library.commit(), ops="negate", **ACCURACY)
+    with redis.from_url(redis_url) as client:
+        for _ in range(5):
+            farm.step()
+        assert client.llen(farm.broker.queue("nvidia")) == 2
+        client.flushall()
+    farm.settle()
+    assert farm.report(submission).verdict == "pass"
+
+
+def test_a_commit_that_cannot_be_planned_is_refused_and_stops_no_other(start, library):
+    farm = start()
+    bad = farm.submit(library.set("timeout = true").commit())
+    good = farm.submit(library.git("rev-parse", "HEAD~1"))
+    farm.settle()
+    assert "timeout = True: expected a number" in farm.farm.submissions.get(bad.id).problem
+    assert farm.report(good).verdict == "pass"
+
+
+class TimedFarm(SteppedFarm):
+    """Its benchmark takes as long as its file says."""
+
+    def answer(self, job, run):
+        def samples(commit, process):
+            microseconds = float(self.read(commit, "mylib/negate.py").rpartition("'")[0].rpartition("'")[2] or 100)
+            return Samples(
+                process=f"{job.id}-{process}", device_us=(microseconds * (1 + process % 3 / 1e4),), host_us=()
+            )
+
+        if job.task.kind is not JobKind.PERFORMANCE:
+            return super().answer(job, run)
+        test = case("test_speed", "negate", "benchmarks/test_speed.py")
+        timed = Measurement(case=test, name="big", samples=samples(run.commit(job.side), 0))
+        if not job.task.paired:
+            return results(tries(test, "."), measurements=[timed])
+        rounds = range(job.task.rounds)
+        return results(
+            pairs=[Pair(benchmark=timed.id, base=samples(run.base, n), head=samples(run.head, n + 1)) for n in rounds]
+        )
+
+
+@pytest.fixture
+def timed(start, library):
+    library.set('benchmarks = ["benchmarks"]').test(
+        "benchmarks/test_speed.py", "@pytest.mark.negate\ndef test_speed(): pass"
+    )
+    library.commit()
+    farm = start(TimedFarm)
+
+    def push(*times):
+        for microseconds in times:
+            change(library, "negate", str(microseconds))
+            farm.poll()
+            farm.settle()
+
+    return farm, push
+
+
+def test_creep_that_no_commit_shows_is_confirmed_in_pairs_and_becomes_one_finding(timed):
+    farm, push = timed
+    push(*(100 + 0.7 * step for step in range(10)))
+    assert {farm.report(each).verdict for each in farm.submissions(Source.BRANCH)} == {"pass"}
+    (confirmation,) = farm.submissions(Source.CONFIRMATION)
+    assert "These times crept up along main" in farm.report(confirmation).notes[0]
+    (regression,) = farm.farm.triage.regressions("mylib", "main")
+    assert ([each.kind for each in regression.findings], regression.run) == (["slowdown"], confirmation.run)
+
+
+def test_a_new_driver_starts_a_new_series_and_is_blamed_on_no_commit(timed):
+    farm, push = timed
+    push(100, 100, 100)
+    farm.join("one", environment=replace(CARD, driver="2"))
+    slower = farm.answer
+    farm.answer = lambda job, run: _scaled(slower(job, run), 1.2)
+    push(100, 100, 100, 100)
+    assert (farm.submissions(Source.CONFIRMATION), culprits(farm)) == ([], [])
+    marked = [each for each in farm.submissions() if "a new environment" in "".join(farm.report(each).notes)]
+    assert marked == [farm.submissions()[3]]
+
+
+def _scaled(found, factor):
+    def slower(each):
+        return replace(each, samples=replace(each.samples, device_us=(each.samples.device_us[0] * factor,)))
+
+    return replace(found, measurements=list(map(slower, found.measurements)))

@@ -1,0 +1,117 @@
+"""A coordinator that moves only when told, on real git, Redis and store. Its workers answer from a script."""
+
+import contextlib
+import queue
+from dataclasses import replace
+
+from farm.branches import Watcher
+from farm.broker import Broker, Publisher
+from farm.context import Farm
+from farm.dispatch import Dispatcher
+from farm.farm_config import FarmConfig, LibraryConfig
+from farm.follow_up import FollowUp
+from farm.scheduler import Scheduler
+from results.records import Claim, Ending, JobKind, Results
+from results.runs import Source
+from results.submissions import Pulse, Submission
+from tests.records import CARD, case, results, tries
+
+OPS = ("double", "negate")
+
+
+class SteppedFarm:
+    def __init__(self, database, redis_url, library, *, watch=None, **settings):
+        self.library = library
+        watched = LibraryConfig(name="mylib", repository=str(library.path), **watch or {})
+        self.config = FarmConfig(libraries={"mylib": watched}, **{"job_seconds": 1000} | settings)
+        self.broker = Broker(url=redis_url)
+        self.publisher = Publisher(self.broker)
+        self.pulses = {}
+        self.done = []  # Each job as it was leased, with its run.
+        self._database = database
+        self.restart()
+
+    def restart(self):
+        self.farm = Farm(self.config, self._database)
+        self.dispatcher = Dispatcher(self.farm, self.publisher)
+        self.coordinator = self.dispatcher.coordinator
+        self.scheduler = Scheduler(self.farm, self.coordinator)
+        self.scheduler.adopt()
+        self.watcher = Watcher(self.farm, "mylib")
+
+    def join(self, name, device="nvidia", **facts):
+        self.pulses[name] = Pulse(**{"worker": name, "device": device, "vendor": device, "environment": CARD} | facts)
+        self.farm.roster.hear(self.pulses[name])
+
+    def poll(self):
+        self.farm.pushed["mylib"].set()
+        self.watcher.watch()
+
+    def submit(self, head, source=Source.MANUAL, **more):
+        self.farm.mirrors["mylib"].fetch()
+        return self.farm.submit(Submission(library="mylib", source=source, head=head, **{"ops": "all"} | more))
+
+    def step(self):
+        for pulse in self.pulses.values():
+            self.farm.roster.hear(pulse)
+        FollowUp(self.farm).look()
+        for _ in self.farm.submissions.unfinished():
+            self.scheduler.take_in()
+        self.scheduler.watch_workers()
+        self.scheduler.advance()
+        while self.dispatcher.send():
+            pass
+
+    def fetch(self, name):
+        """The job that Redis gives this worker next."""
+        pulse = self.pulses[name]
+        names = [
+            self.broker.queue(pulse.device, forks=forks, environment=environment)
+            for forks in {False, pulse.isolated}
+            for environment in (None, pulse.environment)
+        ]
+        with self.broker.app() as app, app.connection_for_read() as connection:
+            for own in names:
+                with contextlib.suppress(queue.Empty), connection.SimpleQueue(own, no_ack=True) as messages:
+                    return self.coordinator.jobs.get(messages.get_nowait().payload[0][0])
+
+    def work(self, name):
+        """False if there was no message."""
+        if not (job := self.fetch(name)):
+            return False
+        if lease := self.dispatcher.lease(
+            job, Claim(worker=name, probe="p", environment=self.pulses[name].environment)
+        ):
+            run = self.coordinator.active[job.run].run
+            self.done.append((job, run))
+            self.coordinator.leases.record(job.id, lease.attempt, 0, self.answer(job, run))
+            self.coordinator.end(job.id, lease.attempt, Ending())
+        return True
+
+    def settle(self, *names):
+        """Until these workers, by default all, have nothing left to do."""
+        idle_steps = 0
+        while idle_steps < 3:
+            self.step()
+            idle_steps = 0 if [name for name in names or self.pulses if self.work(name)] else idle_steps + 1
+
+    def read(self, commit, file):
+        return (self.farm.mirrors["mylib"].repository.read(commit.tree, file) or b"").decode()
+
+    def answer(self, job, run):
+        """An op's test fails where its file says so."""
+        task, found = job.task, []
+        for op in OPS:
+            its_case = case(f"test_{op}", op, f"tests/test_{op}.py")
+            if task.covers([op]) and its_case.id in (task.cases or [its_case.id]):
+                is_broken = "BROKEN" in self.read(run.commit(job.side), f"mylib/{op}.py")
+                found += tries(its_case, ("F" if is_broken else ".") * task.rounds)
+        if task.kind is JobKind.COVERAGE:
+            return Results(tries=found, suite_ops=list(OPS))
+        return replace(results(found), suite_ops=list(OPS), seconds={each.case.ops[0]: 30 for each in found})
+
+    def report(self, submission):
+        return self.farm.outlook(self.farm.submissions.get(submission.id)).report
+
+    def submissions(self, source=None):
+        return self.farm.submissions.latest("mylib", source=source, limit=1000)[::-1]
