@@ -9,6 +9,7 @@ from results.records import Settings, is_inside
 
 TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 COMPUTED_MARKERS = re.compile(r"add_marker|getattr\(\s*(pytest\.)?mark\b|\bmark\.__getattr__")
+MAX_BYTES = 16 * 2**20
 
 
 class SuiteFiles:
@@ -26,6 +27,9 @@ class SuiteFiles:
         for file in sorted(found):
             name = str(file.relative_to(root))
             if not file.is_file() or is_inside(name, ignore):
+                continue
+            if file.is_symlink() or file.stat().st_size > MAX_BYTES:  # A link may lead anywhere that we can read.
+                self._all_opaque = True
                 continue
             text = texts[name] = file.read_text(errors="replace") if settings.ops == "marker" else ""
             markers = set(markers_in_text(text)) - NOT_OPS - set(settings.ignore_markers)

@@ -56,6 +56,7 @@ class Supervisor:
         self._done: set[str] = set()
         self._failed_imports: dict[str, Case] = {}
         self._import_deaths = 0
+        self._killed_at: set[str] = set()
         self._expected: int | None = None
         self._ended = 0
         self._last_end = time.monotonic()
@@ -90,7 +91,19 @@ class Supervisor:
         if process.finished and not process.case and not process.remaining:
             self._check_session(process)
             return False
+        if cause == describe_exit(-signal.SIGKILL) and self._is_first_kill(process):
+            return True
         return self._record_death(process, outcome, cause)
+
+    def _is_first_kill(self, process: _Process) -> bool:
+        """An operator or a lack of memory may end any process so. Only a second kill at one place is the library's."""
+        place = process.case.id if process.case else ""
+        if place in self._killed_at:
+            return False
+        self._killed_at.add(place)
+        with self._log.open("a") as log:
+            log.write(f"\nKilled from outside{place and f' in {place}'}; trying again in a fresh process.\n")
+        return True
 
     def _follow(self, python: LibraryPython, process: _Process) -> tuple[Outcome, str]:
         last_event = time.monotonic()

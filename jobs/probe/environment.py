@@ -36,7 +36,7 @@ def observe(request: dict[str, Any], events: Events) -> None:
         card=card,
         python=platform.python_version(),
         torch=str(torch.__version__),
-        triton=triton.__version__ if triton else "none",
+        triton=triton.__version__ if triton else None,
         packages=_packages_digest(),
     )
 

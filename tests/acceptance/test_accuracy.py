@@ -282,3 +282,18 @@ def test_a_base_is_reused_only_under_the_same_settings(library, farm, tmp_path):
     (tmp_path / "other.toml").write_text((library.root / "kernelfarm.toml").read_text() + "timeout = 99")
     library.judge(farm, config=tmp_path / "other.toml")
     assert log.read_text() == "1221"
+
+
+@pytest.mark.parametrize(
+    ("kills", "findings"), [(1, []), (99, [("crash", "killed", "test_killed.py::test_killed", True)])]
+)
+def test_one_kill_from_outside_is_no_finding(library, farm, tmp_path, kills, findings):
+    (tmp_path / "kills").mkdir()
+    text = f"""
+        def test_killed():
+            if len(done := os.listdir("{tmp_path}/kills")) < {kills}:
+                os.mkdir(f"{tmp_path}/kills/{{len(done)}}")
+                os.kill(os.getpid(), 9)
+    """
+    library.test("tests/test_killed.py", text).commit()
+    assert found(library.judge(farm)) == findings
