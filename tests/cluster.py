@@ -46,7 +46,7 @@ def start_redis(folder, port, *options):
 class Postgres(Service):
     """`folder` must be one that the user `postgres` can reach."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, durable=False):
         initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
         self._programs = Path(need(initdb, "PostgreSQL's server is not installed")).resolve().parent
         user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
@@ -56,7 +56,8 @@ class Postgres(Service):
         self.url = f"postgresql://farm@127.0.0.1:{self.port}"
         command = [self._programs / "initdb", "-A", "trust", "-U", "farm", "-E", "UTF8", "-N", "data"]
         subprocess.run(command, check=True, capture_output=True, user=user, cwd=folder)
-        command = [self._programs / "postgres", "-D", "data", "-F", "-h", "127.0.0.1", "-p", self.port, "-k", folder]
+        command = [self._programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", folder]
+        command += [] if durable else ["-F"]
         super().__init__(command, Path(folder, "log"), user=user, cwd=folder)
 
     def start(self):

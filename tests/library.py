@@ -7,6 +7,7 @@ from farm.git import Repository
 from farm.machine import vendors_of
 from farm.request import Request, prepare
 
+AUTHOR = ("-c", "user.name=Tests", "-c", "user.email=tests@kernelfarm.invalid")
 SETTINGS = 'name = "mylib"\nsource = ["mylib"]\ntests = ["tests"]\n'
 DOUBLE = """\
 import torch
@@ -58,7 +59,7 @@ class Library:
 
     def git(self, *arguments):
         return subprocess.run(
-            ["git", *arguments], cwd=self.path, check=True, capture_output=True, text=True
+            ["git", *AUTHOR, *arguments], cwd=self.path, check=True, capture_output=True, text=True
         ).stdout.strip()
 
     def write(self, file, text):

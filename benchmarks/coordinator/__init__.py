@@ -1,0 +1,1 @@
+"""How a farm holds up: under load, and in time."""
