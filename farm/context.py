@@ -70,8 +70,10 @@ class Farm:
         again = replace(earlier, key=None, who=who or earlier.who, retry_of=earlier.id)
         with self.history_lock:
             newest = earlier.branch and self.newest_on(earlier.library, earlier.branch)
-            is_overtaken = newest and newest.head != earlier.head  # Then it no longer says how the branch stands.
-            return self.submit(replace(again, source=Source.MANUAL) if is_overtaken else again)
+            if earlier.line:
+                newest = self.submissions.latest(earlier.library, line=earlier.line)[0]
+            is_overtaken = newest and newest.head != earlier.head  # Then it no longer says how things stand.
+            return self.submit(replace(again, source=Source.MANUAL, line=None) if is_overtaken else again)
 
     def newest_on(self, library: str, branch: str) -> Submission | None:
         """That of the last commit that was taken from a watched branch."""

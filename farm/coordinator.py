@@ -3,6 +3,7 @@
 All that matters is in the store, so a coordinator that starts anew adopts unfinished runs where they stand.
 """
 
+import contextlib
 import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
@@ -31,6 +32,7 @@ OFFLINE = "no worker has been online"
 class Active:
     run: Run
     repository: Repository
+    size: int  # Its first jobs.
     environments: dict[str, Environment] = field(default_factory=dict)  # That each device's first job had.
     settled: dict[object, Comparison] = field(default_factory=dict)  # Comparisons that need no more jobs.
     has_news: bool = True  # A job ended since the last look.
@@ -55,6 +57,7 @@ class Coordinator:
         self._send = send
         self._job_seconds = job_seconds
         self._optional = optional
+        self._one_in_history = threading.Lock()  # A run's place depends on which others have finished.
 
     def start(
         self, run: Run, repository: Repository, store: Callable[[Connection, Run], Run | None] = insert_run
@@ -69,15 +72,16 @@ class Coordinator:
             if not (stored := store(connection, run)):
                 return None
             added = insert_jobs(connection, (replace(job, run=stored.id) for job in first))
-        self.active.setdefault(stored.id, Active(stored, repository))
+        self.active.setdefault(stored.id, Active(stored, repository, len(added)))
         for job in added:
             self._send(job)
         self.changed.set()
         return stored
 
     def adopt(self, run: Run, repository: Repository) -> None:
-        seen = {job.device: job.environment for job in reversed(self.jobs.of_run(run.id)) if job.environment}
-        self.active.setdefault(run.id, Active(run, repository, seen))
+        jobs = self.jobs.of_run(run.id)
+        seen = {job.device: job.environment for job in reversed(jobs) if job.environment}
+        self.active.setdefault(run.id, Active(run, repository, len(jobs), seen))
 
     def advance(self, run: Run) -> Report | None:
         """Does what is due, and returns the report once there is one."""
@@ -199,7 +203,8 @@ class Coordinator:
         notes = [f"{device} is optional, and was left out: {reason}." for device, reason in offline.items()]
         run = replace(active.run, notes=(*active.run.notes, *notes))
         kept = [each for each in comparisons if each.is_usable or each.device not in offline]
-        report = Conclusion(self._database, active.repository).store(run, kept)
+        with self._one_in_history if run.is_history else contextlib.nullcontext():
+            report = Conclusion(self._database, active.repository).store(run, kept)
         del self.active[run.id]
         return report
 

@@ -1,6 +1,8 @@
 """Makes runs of submissions, and sees each to its end whatever happens to workers on the way."""
 
+import contextlib
 import logging
+import threading
 import time
 from dataclasses import replace
 from functools import partial
@@ -18,6 +20,7 @@ from results.wording import some
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 1
+LARGE_RUN = 100  # Jobs.
 MAX_FAILURES = 3  # Of our own, with one submission, before it is given up.
 
 
@@ -30,17 +33,21 @@ class Scheduler:
         self._last_watch = 0.0
         self._steady_since = 0.0
         self._failures: dict[int, int] = {}
+        self._aside: set[int] = set()  # Runs that a thread of their own is looking at.
+        self._adopted = 0.0
 
     def adopt(self) -> None:
-        """Takes up the runs that were going when the coordinator last stopped."""
+        """Takes up the runs that were going when the coordinator last stopped, or whose storing was never confirmed."""
+        self._adopted = time.monotonic()
+        known = set(self._coordinator.active)
         for submission in self._farm.submissions.with_open_run():
-            run = self._farm.runs.get(submission.run or 0)
+            run = None if submission.run in known else self._farm.runs.get(submission.run or 0)
             if run and run.library in self._farm.mirrors:
                 self._coordinator.adopt(run, self._farm.mirrors[run.library].repository)
         for submission in self._farm.submissions.unfinished():
             if submission.library not in self._farm.mirrors:
                 self._farm.submissions.cancel(submission.id, "the farm no longer serves this library")
-            elif submission.run and submission.run not in self._coordinator.active:
+            elif submission.run and self._farm.runs.is_finished(submission.run):
                 self._farm.submissions.end(submission.id, SubmissionState.DONE)
 
     def take_in(self) -> None:
@@ -63,21 +70,42 @@ class Scheduler:
     def advance(self) -> None:
         self._coordinator.changed.wait(TICK_SECONDS)
         self._coordinator.changed.clear()
-        for submission in self._farm.submissions.of_runs(list(self._coordinator.active)):
-            active = self._coordinator.active[submission.run or 0]
-            try:
-                if submission.state is SubmissionState.CANCELLED:
-                    self._coordinator.cancel(active.run, f"the run was cancelled: {submission.problem}")
-                elif active.has_news and (report := self._coordinator.advance(active.run)):
-                    self._end(submission, report)
-            except Exception as error:
-                active.has_news = True
-                if self._farm.runs.is_finished(active.run.id):
-                    self._coordinator.active.pop(active.run.id, None)
-                    self._farm.submissions.end(submission.id, SubmissionState.DONE)
-                elif reason := self._gives_up(submission, error):
-                    self._coordinator.give_up(active.run, reason)
-                    self._farm.submissions.end(submission.id, SubmissionState.DONE)
+        if time.monotonic() - self._adopted > self._farm.config.lease_seconds:
+            self.adopt()
+        busy = set(self._aside)  # First, since such a run may end at any moment.
+        active = {number: each for number, each in dict(self._coordinator.active).items() if number not in busy}
+        for submission in self._farm.submissions.of_runs(list(active)):
+            own = active[submission.run or 0]
+            if not own.has_news and submission.state is not SubmissionState.CANCELLED:
+                continue
+            if own.size < LARGE_RUN:
+                self._advance(submission, own)
+            else:
+                self._aside.add(own.run.id)
+                threading.Thread(target=self._advance_aside, args=(submission, own), daemon=True).start()
+
+    def _advance_aside(self, submission: Submission, active: Active) -> None:
+        """Judging a sweep takes many seconds, for which no pull request should wait."""
+        with contextlib.suppress(*STORE_AWAY, OSError):
+            self._advance(submission, active)
+        time.sleep(2 * TICK_SECONDS)  # Some job of it has always just ended.
+        self._aside.discard(active.run.id)
+
+    def _advance(self, submission: Submission, active: Active) -> None:
+        try:
+            if self._farm.runs.is_finished(active.run.id):  # The store went away just after its verdict.
+                self._farm.submissions.end(submission.id, SubmissionState.DONE)
+                self._coordinator.active.pop(active.run.id, None)
+            elif submission.state is SubmissionState.CANCELLED:
+                self._coordinator.cancel(active.run, f"the run was cancelled: {submission.problem}")
+            elif report := self._coordinator.advance(active.run):
+                self._end(submission, report)
+        except Exception as error:
+            active.has_news = True
+            self._coordinator.active[active.run.id] = active
+            if reason := self._gives_up(submission, error):
+                self._coordinator.give_up(active.run, reason)
+                self._farm.submissions.end(submission.id, SubmissionState.DONE)
 
     def watch_workers(self) -> None:
         self._farm.roster.sync()

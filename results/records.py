@@ -1,5 +1,6 @@
 """What a job is asked and what it answers. These records travel between the coordinator and workers as JSON."""
 
+import json
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -309,6 +310,14 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 def to_data(record: Any) -> Any:
     """A record as what JSON can hold."""
     return _adapter(type(record)).dump_python(record, mode="json")
+
+
+def from_json(kind: type[T], text: bytes | str) -> T:
+    try:
+        record: T = _adapter(kind).validate_json(text)
+    except ValueError:  # The quick parser refuses half a character, as a file's name may hold.
+        return from_data(kind, json.loads(text))
+    return record
 
 
 def from_data(kind: type[T], data: Any) -> T:

@@ -69,12 +69,24 @@ class Postgres(Service):
 class Cluster:
     """`with Cluster(folder, settings) as farm`, where `settings` is the text of farm.toml without port and broker."""
 
-    def __init__(self, folder, settings, *, database=None, dashboard=False, variables=None, port=None):
+    def __init__(self, folder, settings, *, database=None, dashboard=False, variables=None, port=None, tls=None):
+        """`tls` is a folder with ca.pem, cert.pem and key.pem."""
         self.folder = folder
         self.home = folder / "coordinator"
         self.home.mkdir(parents=True)
         self.port, self.redis_port = port or free_port(), free_port()
         self.url, self.broker = f"http://127.0.0.1:{self.port}", f"redis://127.0.0.1:{self.redis_port}/0"
+        self._redis_options = []
+        if tls:
+            self.url, self.broker = (
+                self.url.replace("http", "https"),
+                self.broker.replace("redis://", "rediss://:secret@"),
+            )
+            files = {"tls_certificate": "cert", "tls_key": "key", "ca_file": "ca"}
+            settings = "".join(f'{key} = "{tls / name}.pem"\n' for key, name in files.items()) + settings
+            self._redis_options = ["--port", 0, "--tls-port", self.redis_port, "--tls-auth-clients", "no"]
+            self._redis_options += ["--tls-cert-file", tls / "cert.pem", "--tls-key-file", tls / "key.pem"]
+            self._redis_options += ["--requirepass", "secret"]
         self.config = folder / "farm.toml"
         self.config.write_text(f'port = {self.port}\nbroker = "{self.broker}"\n{settings}')
         self.database = database or self.home / "store.sqlite"
@@ -85,7 +97,7 @@ class Cluster:
 
     def __enter__(self):
         with contextlib.ExitStack() as stack:
-            self.redis = start_redis(self.folder, self.redis_port)
+            self.redis = start_redis(self.folder, self.redis_port, *self._redis_options)
             stack.callback(self.redis.stop)
             wait_until_listening(self.redis_port)
             self.maintainer = self.token("maintainer", Role.MAINTAINER)

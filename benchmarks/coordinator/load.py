@@ -19,6 +19,7 @@ from typing import Any
 import psutil
 import redis.asyncio
 
+from farm.sizing import UNKNOWN_SECONDS
 from results.store.workers import Role
 from tests.cluster import Cluster, Postgres
 from tests.library import Library
@@ -26,6 +27,7 @@ from tests.library import Library
 DEVICES = ("nvidia", "iluvatar", "arm", "sunrise")
 OPS, CASES = 1_000, 65  # FlagGems' size.
 FAILING_EVERY = 97  # Of the cases; on the base too, so they are tried again as known failures are.
+JOB_OPS = 20
 PULSE_SECONDS = 5
 
 
@@ -69,7 +71,7 @@ def tries_of(task: dict[str, Any]) -> list[str]:
     return tries * int(task["rounds"])
 
 
-async def work(cluster: Any, token: str, number: int, each_second: int, tally: Tally) -> None:
+async def work(cluster: Any, token: str, number: int, each_second: int, start_after: float, tally: Tally) -> None:
     device, api = DEVICES[number % len(DEVICES)], Connection(cluster.port, token, tally)
     seen = dict.fromkeys(("card", "driver", "python", "torch", "triton", "packages"), "simulated")
     own = {"worker": str(number), "environment": seen | {"origin": "measured", "vendor": device}}
@@ -79,7 +81,7 @@ async def work(cluster: Any, token: str, number: int, each_second: int, tally: T
             await api.call("POST", "/pulse", json.dumps(own | {"device": device, "vendor": device}))
             await asyncio.sleep(PULSE_SECONDS)
 
-    await asyncio.sleep(number % 50 / 50)
+    await asyncio.sleep(start_after)
     async with asyncio.TaskGroup() as tasks, redis.asyncio.from_url(cluster.broker, socket_timeout=None) as broker:
         tasks.create_task(pulse())
         while True:
@@ -104,8 +106,10 @@ async def work(cluster: Any, token: str, number: int, each_second: int, tally: T
 async def measure(cluster: Any, commits: list[str], workers: int, rate: int) -> None:
     tally, token, each_second = Tally(), cluster.token("simulated", Role.WORKER), -(-rate // workers)
     coordinator = psutil.Process(cluster.coordinator.process.pid)
-    tasks = [asyncio.create_task(work(cluster, token, number, each_second, tally)) for number in range(workers)]
-    await asyncio.sleep(2)
+    # Workers join over the length of one job, so that their jobs do not all end in the same second.
+    gap = JOB_OPS * CASES / each_second / workers
+    tasks = [asyncio.create_task(work(cluster, token, n, each_second, n * gap, tally)) for n in range(workers)]
+    await asyncio.sleep(4 * gap + 0.5)
     numbers = [await asyncio.to_thread(cluster.submit, commit, ops="all", jobs=["accuracy"]) for commit in commits]
     began, before = time.monotonic(), sum(coordinator.cpu_times()[:2])
     while not all(each["state"] == "done" for each in await asyncio.to_thread(cluster.get, "/submissions")):
@@ -116,18 +120,14 @@ async def measure(cluster: Any, commits: list[str], workers: int, rate: int) -> 
     for task in tasks:
         task.cancel()
     share, memory = (sum(coordinator.cpu_times()[:2]) - before) / (ended - began), coordinator.memory_info().rss
-    total = sum(count for _, count in tally.arrivals)
-    # While every worker has work: from the first tenth of the results to the last fifth.
-    steady = tally.arrivals[len(tally.arrivals) // 10 : len(tally.arrivals) * 8 // 10]
+    total, delay = sum(count for _, count in tally.arrivals), ended - tally.arrivals[-1][0]
+    # While every worker has work: without the first and the last fifth of the results.
+    steady = tally.arrivals[len(tally.arrivals) // 5 : len(tally.arrivals) * 8 // 10]
     achieved = sum(count for _, count in steady) / (steady[-1][0] - steady[0][0])
     cuts = quantiles(tally.latencies, n=100)
     print(f"{workers} workers offer {each_second * workers:,} results/s; {achieved:,.0f}/s stored while all had work")
-    print(
-        f"a batch takes {cuts[49] * 1e3:.0f} ms, at the 99th percentile {cuts[98] * 1e3:,.0f} ms; {tally.refusals} refused"
-    )
-    print(
-        f"{total:,} results in {ended - began:.0f} s; the last verdict {ended - tally.arrivals[-1][0]:.1f} s after the last"
-    )
+    print(f"a batch takes {cuts[49] * 1e3:.0f} ms (p99 {cuts[98] * 1e3:,.0f} ms); {tally.refusals} refused")
+    print(f"{total:,} results in {ended - began:.0f} s; the last verdict came {delay:.1f} s later")
     print(f"the coordinator used {share:.0%} of a core and {memory / 1e6:,.0f} MB")
     for number in numbers:
         report = cluster.report(number)
@@ -156,7 +156,7 @@ def main() -> None:
             postgres = Postgres(stack.enter_context(tempfile.TemporaryDirectory()), durable=True)
             stack.callback(postgres.stop, signal.SIGINT)
             database = f"{postgres.url}/postgres"
-        settings = f'job_seconds = 400\n[libraries.mylib]\nrepository = "{library.path}"\nbranches = ["unused"]'
+        settings = f'job_seconds = {JOB_OPS * UNKNOWN_SECONDS}\n[libraries.mylib]\nrepository = "{library.path}"\nbranches = ["unused"]'
         cluster = stack.enter_context(Cluster(folder / "farm", settings, database=database))
         asyncio.run(measure(cluster, commits, options.workers, options.rate))
 

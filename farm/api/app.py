@@ -1,5 +1,6 @@
 """A whole farm's API."""
 
+import gc
 import html
 import json
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ def create_api(
     farm: Farm, dispatcher: Dispatcher, more: Sequence[APIRouter] = (), dashboard: tuple[int, str] | None = None
 ) -> FastAPI:
     """`dashboard` is its port and its secret path."""
+    gc.set_threshold(100_000)  # Results are many objects and no garbage; scanning them took a fifth of the time.
     api, access = new_api(version=version("kernelfarm")), Access(farm)
     routers = [
         jobs_router(dispatcher.coordinator, access.worker_name, dispatcher.lease, guarded(access.worker)),

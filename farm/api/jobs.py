@@ -7,14 +7,17 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Body, Depends, HTTPException, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
+from farm.api.batching import BatchWriter
 from farm.coordinator import Coordinator
 from farm.git import Repository
-from results.records import Claim, Ending, Lease, Results
+from results.records import Claim, Ending, Lease
 from results.runs import Job
+from results.store.leases import Batch
 
 MAX_BLOBS = 500
 MAX_LOG_CHARACTERS = 2**20
@@ -44,6 +47,8 @@ def jobs_router(
     router = APIRouter(prefix="/api/v1/jobs/{job}", tags=["For workers"], route_class=route_class)
     attempts: dict[tuple[int, int], _Held] = {}
     lock = threading.Lock()
+    writer = BatchWriter(coordinator.leases)
+    packing = CapacityLimiter(1)  # More threads at it would only keep Python's lock from every other request.
 
     def superseded() -> HTTPException:
         return HTTPException(409, "this attempt no longer holds the job")
@@ -113,21 +118,26 @@ def jobs_router(
         job: Number,
         attempt: Number,
         number: Number,
-        results: Results,
         request: Request,
         held: Annotated[_Held, Depends(own_attempt)],
     ) -> None:
-        """Also renews the lease, for which it may be empty."""
-        held.received += len(await request.body())
+        """Takes `Results` as JSON. It also renews the lease, for which it may be empty."""
+        held.received += len(text := await request.body())
         if held.received > MAX_ATTEMPT_BYTES:
             raise HTTPException(413, f"an attempt's results may take {MAX_ATTEMPT_BYTES // 2**20:,} MiB")
-        if not await run_in_threadpool(coordinator.leases.record, job, attempt, number, results):
+        try:
+            arrived = Batch.of(job, attempt, number, text)
+        except (ValueError, RecursionError) as error:
+            raise HTTPException(422, storable(f"not a batch of results: {error}", 1000)) from error
+        if not await writer.record(arrived):
             raise superseded()
 
     @router.put("/attempts/{attempt}/end", status_code=204, **of_attempt)
-    def end(job: Number, attempt: Number, ending: Ending) -> None:
+    async def end(job: Number, attempt: Number, ending: Ending) -> None:
         fault = ending.fault and storable(ending.fault, 4000)
-        is_counted = coordinator.end(job, attempt, Ending(fault=fault, log=ending.log[-MAX_LOG_CHARACTERS:]))
+        ending = Ending(fault=fault, log=ending.log[-MAX_LOG_CHARACTERS:])
+        ending_soon = to_thread.run_sync(coordinator.end, job, attempt, ending, limiter=packing)
+        is_counted = await writer.keeping_alive(job, attempt, ending_soon)
         attempts.pop((job, attempt), None)
         if not is_counted:
             raise superseded()

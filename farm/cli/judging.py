@@ -62,13 +62,20 @@ def init(
 
 @app.command()
 def doctor(
-    repo: Repo = None, config: Config = None, python: Python = None, broker: BrokerUrl = None, as_json: Json = False
+    repo: Repo = None,
+    config: Config = None,
+    python: Python = None,
+    broker: BrokerUrl = None,
+    farm: Annotated[
+        Path | None, typer.Option(help="Also check the services that a farm.toml names.", metavar="FILE")
+    ] = None,
+    as_json: Json = False,
 ) -> None:
     """Say what this machine can run, and what is wrong."""
     with handled(as_json):
         from farm.commands.doctor import doctor
 
-        doctor(repo=repo, config=config, python=python, broker=broker, as_json=as_json)
+        doctor(repo=repo, config=config, python=python, broker=broker, farm=farm, as_json=as_json)
 
 
 @app.command()

@@ -16,6 +16,7 @@ from farm.home import home, open_store
 from farm.library import find_library
 from farm.machine import card_seats, usable_python
 from farm.render.summary import plain
+from farm.vendor_config import known_vendors
 from jobs.runner import Runner
 from jobs.vendors import INTERPRETER, JobFault, Seat, find_cards, stand_ins
 from results import wording
@@ -31,7 +32,7 @@ def doctor(
     farm: Path | None = None,
 ) -> None:
     services = _services(farm) if farm else {}
-    cards, problems = find_cards()
+    cards, problems = find_cards(known_vendors())
     works: dict[str, str] = {}
 
     def check(name: str, action: Callable[[], str]) -> None:
@@ -107,4 +108,4 @@ def _seat(seat: Seat, python: str) -> str:
         tempfile.TemporaryDirectory(prefix="kernelfarm-doctor-") as folder,
         contextlib.closing(Runner(seat, python, Path(folder))) as runner,
     ):
-        return wording.environment(runner.environment())
+        return wording.environment(runner.check())

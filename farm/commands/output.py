@@ -21,12 +21,12 @@ def console() -> Console:
     return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 160)
 
 
-def show(report: Report, format: str) -> int:
+def show(report: Report, format: str, url: str | None = None) -> int:
     match format:
         case "json":
             print(json.dumps(data(report)))
         case "markdown":
-            print(markdown(digest_of(report), Links(os.environ.get("KERNELFARM_URL"))), end="")
+            print(markdown(digest_of(report), Links(url or os.environ.get("KERNELFARM_URL"))), end="")
         case "junit":
             print(junit(report), end="")
         case _:

@@ -75,7 +75,7 @@ def report(
             raise BadInput(f"the farm has no finished run{f' of {revision}' if revision else ''}")
         number = finished[0].run
     if not logs:
-        return show(farm.get(Report, f"/runs/{number}/record"), format)
+        return show(farm.get(Report, f"/runs/{number}/record"), format, farm.url)
     print_logs(farm.get(list[AttemptRecord], f"/runs/{number}/attempts"))
     return 0
 

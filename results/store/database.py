@@ -1,6 +1,7 @@
 """Opens the store, and brings its schema up to date."""
 
 import contextlib
+import json
 import threading
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -8,7 +9,23 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy import (
+    ARRAY,
+    URL,
+    Column,
+    ColumnElement,
+    Connection,
+    Table,
+    any_,
+    create_engine,
+    event,
+    func,
+    inspect,
+    literal,
+    make_url,
+    select,
+    text,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
@@ -93,12 +110,35 @@ def _configure_sqlite(connection: Any, _: Any) -> None:
 
 def insert_missing(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> int:
     """Returns how many rows were new."""
+    return len(new_keys(connection, table, rows))
+
+
+def new_keys(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> list[Any]:
+    """Inserts the rows that are missing, and returns their primary keys."""
+    if not rows:
+        return []
     if connection.dialect.name == "sqlite":
-        from sqlalchemy.dialects.sqlite import insert
+        from sqlalchemy.dialects import sqlite
+
+        inserted = connection.execute(sqlite.insert(table).on_conflict_do_nothing().returning(*table.primary_key), rows)
     else:
-        from sqlalchemy.dialects.postgresql import insert  # type: ignore[assignment]
-    statement = insert(table).on_conflict_do_nothing().returning(*table.primary_key)
-    return len(connection.execute(statement, rows).all()) if rows else 0
+        from sqlalchemy.dialects import postgresql
+
+        # An array for each column: the driver parses a long list of parameters anew each time, in Python.
+        columns = [table.c[name] for name in rows[0]]
+        arrays = [
+            literal([row[each.name] for row in rows], postgresql.ARRAY(each.type, dimensions=1)) for each in columns
+        ]
+        statement = postgresql.insert(table).from_select(columns, select(*map(func.unnest, arrays)))
+        inserted = connection.execute(statement.on_conflict_do_nothing().returning(*table.primary_key))
+    return [tuple(row) for row in inserted]
+
+
+def is_among(connection: Connection, column: Column[Any], values: Sequence[int | str]) -> ColumnElement[bool]:
+    """Like `in_`, with one parameter however many values there are."""
+    if connection.dialect.name == "sqlite":
+        return column.in_(select(func.json_each(json.dumps(values)).table_valued("value").c.value))
+    return column == any_(literal(list(values), ARRAY(column.type, dimensions=1)))
 
 
 def chunks(items: Sequence[T]) -> Iterator[list[T]]:

@@ -2,36 +2,74 @@
 
 import hashlib
 import json
-from collections.abc import Collection
-from dataclasses import replace
+import zlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    LargeBinary,
+    MetaData,
+    Table,
+    bindparam,
+    delete,
+    insert,
+    select,
+    type_coerce,
+    update,
+)
 
-from results.records import Claim, Ending, Lease, Results, Task, from_data, to_data
+from results.records import Claim, Ending, Lease, Results, Task, from_data, from_json, to_data
 from results.runs import Job, JobState, Run, Side
-from results.store.database import Database, insert_missing, now
+from results.store.database import Database, is_among, new_keys, now
 from results.store.jobs import job_of, of_attempt
 from results.store.packing import pack
 from results.store.tables import attempts, batches, jobs
 
 LEASE = timedelta(seconds=30)
 MAX_ATTEMPTS = 3
+MAX_EXPECTED = 10_000_000
 
 # A job whose lease ran out is queued, but keeps `leased_until`: until another takes it, its worker may come back.
-HELD = (
-    (jobs.c.id == bindparam("job_id"))
-    & (jobs.c.attempt == bindparam("attempt_number"))
-    & jobs.c.state.in_([JobState.LEASED, JobState.QUEUED])
-    & jobs.c.leased_until.is_not(None)
+IS_OPEN = ((jobs.c.state == JobState.LEASED) | (jobs.c.state == JobState.QUEUED)) & jobs.c.leased_until.is_not(None)
+HELD = (jobs.c.id == bindparam("job_id")) & (jobs.c.attempt == bindparam("attempt_number")) & IS_OPEN
+# The same table, for results that are packed already.
+PACKED_BATCHES = Table(
+    batches.name,
+    MetaData(),
+    *(Column(key.name, key.type, primary_key=True) for key in batches.primary_key),
+    Column("results", LargeBinary),
 )
-RENEW = update(jobs).where(HELD).values(state=JobState.LEASED, leased_until=bindparam("until"))
 COUNT = (
     update(attempts)
     .where(of_attempt(bindparam("job_id"), bindparam("attempt_number")))
     .values(tried=attempts.c.tried + bindparam("more"), expected=attempts.c.expected + bindparam("announced"))
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    job: int
+    attempt: int
+    number: int
+    packed: bytes | None  # None for a mere sign of life.
+    tried: int
+    expected: int
+
+    @classmethod
+    def of(cls, job: int, attempt: int, number: int, text: bytes) -> "Batch":
+        """From `Results` as JSON. Raises `ValueError` for anything else."""
+        results = from_json(Results, text)
+        if not -MAX_EXPECTED < results.expected < MAX_EXPECTED:
+            raise ValueError(f"a job may have {MAX_EXPECTED:,} tries")
+        packed = None if results == Results() else zlib.compress(text, 1)
+        return cls(
+            job=job, attempt=attempt, number=number, packed=packed, tried=len(results.tries), expected=results.expected
+        )
 
 
 class Leases:
@@ -75,16 +113,35 @@ class Leases:
             worker: str | None = connection.scalar(query, _naming(job_id, attempt))
         return worker
 
-    def record(self, job_id: int, attempt: int, number: int, batch: Results) -> bool:
+    def record(self, job_id: int, attempt: int, number: int, results: Results) -> bool:
         """Keeps a batch and renews the lease. False if the attempt no longer counts."""
-        named = _naming(job_id, attempt)
-        rows = [{"job": job_id, "attempt": attempt, "number": number, "results": to_data(batch)}]
+        return bool(self.record_all([Batch.of(job_id, attempt, number, json.dumps(to_data(results)).encode())]))
+
+    def record_all(self, arrived: Sequence[Batch]) -> set[tuple[int, int]]:
+        """Returns the jobs and attempts that count."""
         with self._database.write() as connection:
-            if not connection.execute(RENEW, named | {"until": now() + self._lease}).rowcount:
-                return False
-            if batch != Results() and insert_missing(connection, batches, rows):
-                connection.execute(COUNT, named | {"more": len(batch.tries), "announced": batch.expected})
-        return True
+            open_jobs = select(jobs.c.id, jobs.c.attempt).where(
+                is_among(connection, jobs.c.id, [b.job for b in arrived]), IS_OPEN
+            )
+            held = {
+                (row.id, row.attempt) for row in connection.execute(open_jobs.order_by(jobs.c.id).with_for_update())
+            }
+            held &= {(batch.job, batch.attempt) for batch in arrived}
+            renewed = {"state": JobState.LEASED, "leased_until": now() + self._lease}
+            connection.execute(
+                update(jobs).where(is_among(connection, jobs.c.id, [job for job, _ in held])).values(renewed)
+            )
+            full = {(b.job, b.attempt, b.number): b for b in arrived if b.packed and (b.job, b.attempt) in held}
+            rows = [
+                {"job": b.job, "attempt": b.attempt, "number": b.number, "results": b.packed} for b in full.values()
+            ]
+            counts = [
+                _naming(batch.job, batch.attempt) | {"more": batch.tried, "announced": batch.expected}
+                for batch in map(full.__getitem__, new_keys(connection, PACKED_BATCHES, rows))
+            ]
+            if counts:
+                connection.execute(COUNT, counts)
+        return held
 
     def end(self, job_id: int, attempt: int, ending: Ending) -> JobState | None:
         """The job's new state. None if the attempt no longer counts."""
@@ -135,8 +192,9 @@ class Leases:
             return False
         its_batches = (batches.c.job == job_id) & (batches.c.attempt == attempt)
         results = Results()
-        for data in connection.scalars(select(batches.c.results).where(its_batches).order_by(batches.c.number)):
-            results.extend(from_data(Results, data))
+        raw = type_coerce(batches.c.results, LargeBinary)
+        for packed in connection.scalars(select(raw).where(its_batches).order_by(batches.c.number)):
+            results.extend(from_json(Results, zlib.decompress(packed)))
         connection.execute(delete(batches).where(its_batches))
         ended = {"ended_at": now(), "fault": ending.fault, "log": ending.log, "results": pack(connection, results)}
         connection.execute(update(attempts).where(of_attempt(job_id, attempt)).values(**ended))

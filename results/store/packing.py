@@ -8,9 +8,9 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from results.records import Case, Measurement, Outcome, Results, Try, from_data, to_data
+from results.records import Case, Measurement, Outcome, Results, Try, from_data, from_json, to_data
 from results.store import tables
-from results.store.database import chunks, insert_missing
+from results.store.database import insert_missing, is_among
 
 
 def pack(connection: Connection, results: Results) -> dict[str, Any]:
@@ -37,11 +37,10 @@ def pack(connection: Connection, results: Results) -> dict[str, Any]:
 def unpack(connection: Connection, packed: dict[str, Any]) -> Results:
     passed = list(accumulate(packed["passed"]))
     wanted = {*passed, *(record["case"] for record in packed["tries"] + packed["measurements"])}
-    cases = {
-        row.id: from_data(Case, json.loads(row.description))
-        for chunk in chunks(list(wanted))
-        for row in connection.execute(select(tables.cases).where(tables.cases.c.id.in_(chunk)))
-    }
+    query = select(tables.cases.c.id, tables.cases.c.description).where(
+        is_among(connection, tables.cases.c.id, list(wanted))
+    )
+    cases = {number: from_json(Case, description) for number, description in connection.execute(query).all()}
     results = from_data(Results, packed | {"tries": [], "measurements": []})
     results.tries = [Try(case=cases[number], outcome=Outcome.PASSED) for number in passed]
     results.tries += [from_data(Try, record | {"case": cases[record["case"]]}) for record in packed["tries"]]
@@ -55,10 +54,17 @@ def _case_ids(connection: Connection, cases: set[Case]) -> dict[Case, int]:
     texts = {case: json.dumps(to_data(case), separators=(",", ":")) for case in sorted(cases, key=lambda case: case.id)}
     by_digest = {hashlib.sha256(text.encode()).hexdigest()[:32]: case for case, text in texts.items()}
     ids: dict[Case, int] = {}
-    for chunk in chunks(list(by_digest)):
-        query = select(tables.cases.c.digest, tables.cases.c.id).where(tables.cases.c.digest.in_(chunk))
-        known = {row.digest for row in connection.execute(query)}
-        new = [{"digest": digest, "description": texts[by_digest[digest]]} for digest in chunk if digest not in known]
-        insert_missing(connection, tables.cases, new)
-        ids |= {by_digest[row.digest]: row.id for row in connection.execute(query)}
+
+    def look_up(digests: list[str]) -> None:
+        query = select(tables.cases.c.digest, tables.cases.c.id).where(
+            is_among(connection, tables.cases.c.digest, digests)
+        )
+        ids.update((by_digest[digest], number) for digest, number in connection.execute(query))
+
+    look_up(list(by_digest))
+    if new := [digest for digest, case in by_digest.items() if case not in ids]:
+        insert_missing(
+            connection, tables.cases, [{"digest": each, "description": texts[by_digest[each]]} for each in new]
+        )
+        look_up(new)
     return ids

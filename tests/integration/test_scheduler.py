@@ -80,6 +80,7 @@ def test_a_newer_push_cancels_the_older_run_and_a_repeated_one_nothing(start, li
     farm.step()
     newer = farm.submit(second, Source.PULL_REQUEST, line="pull/1", key=second)
     assert farm.submit(first, Source.PULL_REQUEST, line="pull/1", key=first).id == older.id
+    farm.farm.retry(older, "someone")
     farm.settle()
     assert farm.report(older).problems == ("nvidia: the run was cancelled: a newer run replaces it",)
     assert farm.report(newer).verdict == "pass"
