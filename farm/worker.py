@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +65,7 @@ class Worker:
                 for environment in (None, duty.pulse.environment)
             ]
         app = broker.app()
+        warnings.filterwarnings("ignore", "You're running the worker with superuser")  # Jobs as another user need it.
 
         @app.task(name=TASK)
         def job(job_id: int) -> None:

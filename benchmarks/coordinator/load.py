@@ -156,7 +156,8 @@ def main() -> None:
             postgres = Postgres(stack.enter_context(tempfile.TemporaryDirectory()), durable=True)
             stack.callback(postgres.stop, signal.SIGINT)
             database = f"{postgres.url}/postgres"
-        settings = f'job_seconds = {JOB_OPS * UNKNOWN_SECONDS}\n[libraries.mylib]\nrepository = "{library.path}"\nbranches = ["unused"]'
+        settings = f"job_seconds = {JOB_OPS * UNKNOWN_SECONDS}\n"
+        settings += f'[libraries.mylib]\nrepository = "{library.path}"\nbranches = ["unused"]'
         cluster = stack.enter_context(Cluster(folder / "farm", settings, database=database))
         asyncio.run(measure(cluster, commits, options.workers, options.rate))
 

@@ -16,10 +16,23 @@ from tests.services import kernelfarm, need, wait_until
 CPU = 'devices = ["x86"]\n{}\n[vendors.x86]\ntorch_device = "cpu"\n'
 SPY = """
 def test_spy():
-    assert not os.path.exists({secret!r}) or "token" not in open({secret!r}).read()
+    assert not os.access({secret!r}, os.R_OK) or not os.path.getsize({secret!r})
     assert not [value for value in os.environ.values() if "kf_" in value or "redis" in value]
 """
-BENCHMARK = "@pytest.mark.negate\ndef test_speed(farm_bench):\n    x = torch.ones(8)\n    farm_bench(lambda: mylib.negate(x), lambda: -x)"
+BENCHMARK = """
+@pytest.mark.negate
+def test_speed(farm_bench):
+    x = torch.ones(8)
+    farm_bench(lambda: mylib.negate(x), lambda: -x)
+"""
+BREAKING = """
+import os, sys
+
+if "zygote" in str(sys.orig_argv):
+    import torch
+
+    os.register_at_fork(after_in_child=lambda: os.path.exists({sign!r}) and setattr(torch, "tensor", None))
+"""
 
 
 def watching(library, more=""):
@@ -75,13 +88,7 @@ def test_a_sandboxed_cpu_worker_over_tls_times_a_forks_commit(library, tls, tmp_
 def test_a_card_that_breaks_stands_its_worker_down_and_is_blamed_on_no_commit(library, tmp_path):
     broken, site = tmp_path / "broken", tmp_path / "site"
     site.mkdir()
-    (site / "card.py").write_text(
-        "import os, torch\n"
-        f"os.register_at_fork(after_in_child=lambda: os.path.exists({str(broken)!r}) and setattr(torch, 'tensor', None))\n"
-    )
-    (site / "sitecustomize.py").write_text(
-        "import sys\nif '-c' in sys.orig_argv and 'zygote' in str(sys.orig_argv): import card\n"
-    )
+    (site / "sitecustomize.py").write_text(BREAKING.format(sign=str(broken)))
     once = f"def test_once():\n    if not os.path.exists('{broken}.done'):\n"
     once += f"        open('{broken}', 'w'), open('{broken}.done', 'w'), os.abort()"
     commit = library.test("tests/test_once.py", once).commit()
