@@ -54,6 +54,7 @@ class Broker:
         options: dict[str, Any]
         if self.url:
             options = {"socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": SOCKET_SECONDS, "sep": SEPARATOR}
+            options |= {"priority_steps": list(range(10))}  # By default only four differ.
             options |= {"socket_keepalive": True, "socket_keepalive_options": KEEPALIVE}
         else:
             options = dict.fromkeys(("data_folder_in", "data_folder_out", "control_folder"), self.folder)

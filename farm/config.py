@@ -1,21 +1,18 @@
 """Reads `kernelfarm.toml`, as people really save it."""
 
-import difflib
 import math
 import posixpath
 import re
-import tomllib
 from collections.abc import Callable
 from typing import Any
 
 from farm.errors import BadInput
 from farm.presets import PRESETS
+from farm.toml import load_table, read_flag, read_keys, read_texts, whole_number
 from results.records import Settings
 from results.report import WARNINGS
-from results.text import decode
 
 FILE_NAME = "kernelfarm.toml"
-MAX_BYTES = 1024 * 1024
 OURS = ("CUDA_VISIBLE_DEVICES", "KERNELFARM_VENDOR", "TRITON_CACHE_DIR", "TRITON_INTERPRET")
 REQUIRED = ("name", "source", "tests")
 # "lib\tests" is valid TOML, for a path with a tab in it.
@@ -25,39 +22,13 @@ WINDOWS_ESCAPES = str.maketrans({"\\": "/", "\t": "/t", "\b": "/b", "\n": "/n", 
 def parse(content: bytes, origin: str) -> Settings:
     """`origin` names the file in errors."""
     try:
-        return _settings(_table(content))
+        return _settings(load_table(content))
     except ValueError as error:
         raise BadInput(f"{origin}: {error}") from error
 
 
-def _table(content: bytes) -> dict[str, Any]:
-    if len(content) > MAX_BYTES:
-        raise ValueError(f"it is larger than {MAX_BYTES // 1024} KiB")
-    text = decode(content)
-    try:
-        return tomllib.loads(text)
-    except RecursionError as error:
-        raise ValueError("it is nested too deeply") from error
-    except tomllib.TOMLDecodeError as error:
-        number = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(number[1]) - 1].strip()[:200] if number else ""
-        hint = " Write paths with / instead of \\." if "\\" in line else ""
-        hint += ' Use straight quotes: ".' if re.search("[\u2018\u2019\u201c\u201d]", line) else ""
-        hint += " It holds a no-break space; type a plain one." if "\xa0" in line else ""
-        raise ValueError(f"not valid TOML: {error}{f': {line}' if line else ''}.{hint}") from error
-
-
 def _settings(table: dict[str, Any]) -> Settings:
-    values = {}
-    for key, value in (_preset(table["preset"]) | table if "preset" in table else table).items():
-        if key not in READERS:
-            near = difflib.get_close_matches(key.lower(), READERS, n=1)
-            advice = f"Did you mean {near[0]!r}?" if near else f"The keys are {', '.join(READERS)}."
-            raise ValueError(f"unknown key {key!r}. {advice}")
-        try:
-            values[key] = READERS[key](value)
-        except ValueError as error:
-            raise ValueError(f"{key} = {repr(value)[:200]}: {error}") from error
+    values = read_keys(_preset(table["preset"]) | table if "preset" in table else table, READERS)
     if missing := [key for key in REQUIRED if not values.get(key)]:
         raise ValueError(f"it needs {' and '.join(missing)}. `kernelfarm init` writes a complete file.")
     return Settings(**values)
@@ -75,15 +46,8 @@ def read_name(value: Any) -> str:
     return value.strip()
 
 
-def _texts(value: Any) -> tuple[str, ...]:
-    items = [value] if isinstance(value, str) else value
-    if not isinstance(items, list) or not all(isinstance(item, str) and item.strip() for item in items):
-        raise ValueError('expected a list of texts, like ["a", "b"]')
-    return tuple(items)
-
-
 def _paths(value: Any) -> tuple[str, ...]:
-    paths = [posixpath.normpath(path.translate(WINDOWS_ESCAPES).strip()) for path in _texts(value)]
+    paths = [posixpath.normpath(path.translate(WINDOWS_ESCAPES).strip()) for path in read_texts(value)]
     if any(re.match(r"/|\.\.(/|$)|[A-Za-z]:/", path) or not path.isprintable() for path in paths):
         raise ValueError("paths must be relative to the library's root, and inside it")
     return tuple(dict.fromkeys(paths))
@@ -107,12 +71,6 @@ def _variables(value: Any) -> tuple[tuple[str, str], ...]:
     return tuple(sorted(value.items()))
 
 
-def _processes(value: Any) -> int:
-    if type(value) is not int or not 1 <= value <= 64:
-        raise ValueError("expected a whole number from 1 to 64")
-    return value
-
-
 def _vendor_folder(value: Any) -> str:
     if not isinstance(value, str) or value.count("{vendor}") != 1:
         raise ValueError('expected a path with {vendor} in it, like "mylib/backends/{vendor}"')
@@ -133,14 +91,8 @@ def _fraction(value: Any) -> float:
     return fraction
 
 
-def _switch(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError("expected true or false, without quotes")
-    return value
-
-
 def _warnings(value: Any) -> tuple[str, ...]:
-    if not set(kinds := _texts(value)) <= set(WARNINGS):
+    if not set(kinds := read_texts(value)) <= set(WARNINGS):
         raise ValueError(f"expected some of {', '.join(WARNINGS)}")
     return kinds
 
@@ -152,14 +104,14 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "benchmarks": _paths,
     "ops": _one_of("marker", "file"),
     "timeout": _seconds,
-    "ignore_markers": _texts,
+    "ignore_markers": read_texts,
     "fail_on": _warnings,
-    "test_args": _texts,
-    "plain_ops": _texts,
-    "benchmark_args": _texts,
+    "test_args": read_texts,
+    "plain_ops": read_texts,
+    "benchmark_args": read_texts,
     "env": _variables,
     "do_bench": _one_of("alone", "reference-first"),
-    "processes": _processes,
+    "processes": whole_number(1, 64),
     "budget": _seconds,
     "ignore": _paths,
     "vendor_folder": _vendor_folder,
@@ -167,5 +119,5 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "preset": str.lower,
     "least_change": _fraction,
     "timing_budget": _seconds,
-    "same_code": _switch,
+    "same_code": read_flag,
 }

@@ -12,9 +12,9 @@ from farm.mirror import Mirror
 from farm.roster import Roster
 from jobs.vendors import stand_ins
 from results.report import Report
-from results.runs import Run, Source
+from results.runs import Progress, Run, Source
 from results.store.database import Database
-from results.store.jobs import JobStore, Progress
+from results.store.jobs import JobStore
 from results.store.runs import RunStore
 from results.store.submissions import Submissions
 from results.store.triage import Triage

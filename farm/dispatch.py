@@ -15,6 +15,7 @@ from results.store.leases import Leases
 
 TICK_SECONDS = 1
 RECONCILE_SECONDS = 2
+LONG_RUN = 12  # Jobs for each device.
 
 
 class Dispatcher:
@@ -79,9 +80,9 @@ class Dispatcher:
         is_mixed = len({each.pulse.environment for each in self._roster.serving(device, isolated=run.untrusted)}) > 1
         environment = self._pinned(active, device) if is_mixed else None
         source = Source.SWEEP if run.is_sweep and run.source is Source.MANUAL else run.source
-        return Address(
-            self._publisher.broker.queue(device, forks=run.untrusted, environment=environment), source.priority
-        )
+        is_long = active.size > LONG_RUN * len(run.ops)  # It lets the short ones of its kind pass.
+        priority = min(source.priority + is_long, Source.SWEEP.priority)
+        return Address(self._publisher.broker.queue(device, forks=run.untrusted, environment=environment), priority)
 
     def _reconcile(self) -> None:
         """Refills a queue that is short twice in a row. Once is usual, between a worker's fetch and its lease."""

@@ -5,15 +5,18 @@ from collections import defaultdict
 
 from farm.bisection import Bisection, Step, is_traceable
 from farm.context import Farm
+from farm.coordinator import OFFLINE
 from results.records import JobKind
+from results.regressions import Blame
+from results.report import Finding, counts_against
 from results.rules.steps import Suspicion, suspicion
-from results.runs import Run, Source
+from results.runs import Run, Side, Source
 from results.store.timings import Series, Timings
 from results.submissions import Submission
 
 TICK_SECONDS = 5
 MAX_CONFIRMATIONS = 8  # After one run; the largest changes go first, and the others after the next.
-QUIET_RUNS = 5  # A case that was just measured in pairs is not again for so many of its runs.
+QUIET_RUNS = 5  # An op that was just measured in pairs is not again for so many of its runs.
 
 
 class FollowUp:
@@ -30,28 +33,41 @@ class FollowUp:
                     self._farm.runs.mark_followed_up(run.id)
 
     def _has_traced(self, run: Run) -> bool:
-        findings = {n: each for n, each in self._farm.triage.unblamed(run.id).items() if is_traceable(each, run)}
-        if len(run.commits) <= 1 or not findings or not run.base:
+        if len(run.commits) <= 1:
             return True
-        bisection = Bisection(run, findings)
+        by_device: dict[str, dict[int, Finding]] = defaultdict(dict)
+        for number, finding in self._farm.triage.unblamed(run.id).items():
+            if is_traceable(finding, run):
+                by_device[finding.device][number] = finding
+            elif counts_against(finding, run):
+                self._farm.triage.blame(run.library, {number: Blame(commit=None, candidates=run.commits)})
+        online = [findings for device, findings in by_device.items() if self._farm.roster.serving(device)]
+        return sum(self._bisect(run, findings) for findings in online) == len(by_device)
+
+    def _bisect(self, run: Run, findings: dict[int, Finding]) -> bool:
+        """Goes as far as the steps that have ended allow. True once it is over."""
+        bisection, repeats = Bisection(run, findings), 0
         while step := bisection.next_step():
-            submission = self._submit_step(run, run.base.sha, step)
+            submission = self._submit_step(run, step, repeats)
             report = self._farm.report(submission.run) if submission.run else None
             if not submission.state.is_final:
                 return False
-            bisection.record(step, report)
+            if report and any(OFFLINE in line for line in (*report.problems, *report.notes)):
+                repeats += 1  # That says nothing of the commit.
+            else:
+                bisection.record(step, report)
         self._farm.triage.blame(run.library, bisection.blames(self._farm.mirrors[run.library].repository.commit))
         return True
 
-    def _submit_step(self, run: Run, base: str, step: Step) -> Submission:
+    def _submit_step(self, run: Run, step: Step, repeats: int) -> Submission:
         """Gives the one submitted before, if any."""
         return self._farm.submit(
             Submission(
                 library=run.library,
                 source=Source.BISECTION,
-                key=f"bisection/{run.id}/{step.commit}/{hashlib.sha256(repr(step).encode()).hexdigest()[:12]}",
+                key=f"bisection/{run.id}/{step.commit}/{hashlib.sha256(repr(step).encode()).hexdigest()[:12]}/{repeats}",
                 head=step.commit,
-                base=base,
+                base=run.commit(Side.BASE).sha,
                 ops=step.ops,
                 devices=step.devices,
                 jobs=step.jobs,
@@ -69,12 +85,12 @@ class FollowUp:
             return
         asked: dict[tuple[str, str], float] = {}
         for earlier in reversed(submissions.latest(run.library, branch=branch, source=Source.CONFIRMATION, limit=500)):
-            asked |= {(earlier.devices[0], test): earlier.run or float("inf") for test in earlier.cases}
+            asked |= {(earlier.devices[0], op): earlier.run or float("inf") for op in str(earlier.ops).split(",")}
         suspects: dict[tuple[str, str], list[tuple[Series, Suspicion]]] = defaultdict(list)
         for op in ops:
             for series in timings.series(run.id, [op]):
                 points = series.unexplained
-                is_due = series.points[-1].run == run.id and asked.get((series.device, series.test), 0) < (
+                is_due = series.points[-1].run == run.id and asked.get((series.device, op), 0) < (
                     points[-QUIET_RUNS].run if len(points) >= QUIET_RUNS else 0
                 )
                 if is_due and (found := suspicion(points, run.settings.least_change)):
@@ -93,10 +109,9 @@ class FollowUp:
                         branch=branch,
                         head=newest.head,
                         base=base,
-                        ops=",".join(sorted({series.op for series, _ in own})),
+                        ops=",".join(sorted({series.op for series, _ in own})),  # Whole: its figures become theirs.
                         devices=(device,),
                         jobs=(JobKind.PERFORMANCE,),
-                        cases=tuple(sorted({series.test for series, _ in own})),
                         note=f"These times {what} along {branch}, so they were measured in pairs.",
                     )
                 )

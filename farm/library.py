@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from farm import config
 from farm.errors import BadInput
 from farm.git import Repository
+from farm.toml import MAX_BYTES
 from results.records import Settings, is_inside
 from results.runs import Commit
 
@@ -93,6 +94,6 @@ def _from_repository(repository: Repository, head: Commit, base: Commit | None, 
 def _read(file: Path) -> bytes:
     try:
         with file.open("rb") as stream:
-            return stream.read(config.MAX_BYTES + 1)
+            return stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise BadInput(f"cannot read {file}: {error.strerror}") from error

@@ -26,7 +26,7 @@ class Source(StrEnum):
 
     @property
     def priority(self) -> int:
-        """Lower goes first. Redis tells only these four apart."""
+        """Lower goes first."""
         return {Source.BISECTION: 3, Source.BRANCH: 6, Source.CONFIRMATION: 6, Source.SWEEP: 9}.get(self, 0)
 
 

@@ -115,3 +115,16 @@ class SteppedFarm:
 
     def submissions(self, source=None):
         return self.farm.submissions.latest("mylib", source=source, limit=1000)[::-1]
+
+
+def change(library, op, mark=""):
+    """A change of the op's code, which selection maps to it."""
+    file = library.root / f"mylib/{op}.py"
+    head, _, _ = file.read_text().rpartition("    return")
+    number = library.git("rev-list", "--count", "HEAD")
+    file.write_text(f"{head}    return ({number}, {mark!r})\n")
+    return library.commit(f"Change {op} {mark}".strip())
+
+
+def culprits(farm):
+    return [(each.blame.commit.sha, each.state) for each in farm.farm.triage.regressions("mylib", "main")]

@@ -85,7 +85,7 @@ async def work(cluster: Any, token: str, number: int, each_second: int, start_af
     async with asyncio.TaskGroup() as tasks, redis.asyncio.from_url(cluster.broker, socket_timeout=None) as broker:
         tasks.create_task(pulse())
         while True:
-            message = await broker.brpop([f"kernelfarm-farm-{device}{step}" for step in ("", ":3", ":6", ":9")])
+            message = await broker.brpop([f"kernelfarm-farm-{device}{step}" for step in ("", ":9")])
             assert message
             job = json.loads(base64.b64decode(json.loads(message[1])["body"]))[0][0]
             if not (lease := await api.call("POST", f"/jobs/{job}/lease", json.dumps(own | {"probe": "simulated"}))):

@@ -1,17 +1,13 @@
 """A run's progress on standard error: bars in a terminal, and a line for each finished job in a log."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
-from results.runs import Job, JobState
+from results.runs import Job, JobState, Progress
 from results.wording import count
-
-if TYPE_CHECKING:
-    from results.store.jobs import Progress
 
 
 class ProgressView:
@@ -37,7 +33,7 @@ class ProgressView:
     def __exit__(self, *_: object) -> None:
         self._bars.live.stop()
 
-    def show(self, jobs: list["Progress"]) -> None:
+    def show(self, jobs: list[Progress]) -> None:
         by_device = defaultdict(list)
         for each in jobs:
             by_device[each.job.device].append(each)

@@ -1,13 +1,10 @@
 """The report in a terminal: what is new first, and the verdict last, where the eye lands."""
 
-from collections.abc import Iterable, Sequence
-
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from farm.render.summary import Group, grouped, headline, plain, remarks, subject
+from farm.render.table import print_table
 from results import wording
 from results.report import Benchmark, Kind, Report, Standing, Verdict, counts_against
 
@@ -19,7 +16,6 @@ COLOURS = {
 }
 MAX_GROUPS = 30
 MAX_CASES = 3
-MAX_ROWS = 40
 MAX_CARRIED = 5
 NOTABLE = (Standing.SLOWER, Standing.FASTER, Standing.UNDECIDED)
 
@@ -57,10 +53,10 @@ def print_report(console: Console, report: Report) -> None:
         if known[MAX_GROUPS:]:
             line(f"  and {len(known) - MAX_GROUPS:,} more")
 
-    _print_table(console, ["op", "device", "accuracy", "speedup", "coverage"], _op_rows(report))
-    _print_table(console, ["benchmark", "device", "device time", "host time", "speedup"], _time_rows(report))
-    _print_table(console, ["against the base", "device", "device time", "host time", "pairs"], _change_rows(report))
-    _print_table(console, ["not run here", "device", "accuracy", "speedup", "age"], _carried_rows(report), MAX_CARRIED)
+    print_table(console, ["op", "device", "accuracy", "speedup", "coverage"], _op_rows(report))
+    print_table(console, ["benchmark", "device", "device time", "host time", "speedup"], _time_rows(report))
+    print_table(console, ["against the base", "device", "device time", "host time", "pairs"], _change_rows(report))
+    print_table(console, ["not run here", "device", "accuracy", "speedup", "age"], _carried_rows(report), MAX_CARRIED)
     line()
     for device, environment in report.environments:
         line(f"{device}: {wording.environment(environment)}", "dim")
@@ -124,17 +120,3 @@ def _change_rows(report: Report) -> list[list[str]]:
         ]
         for each in sorted(filter(gravity, report.benchmarks), key=lambda each: gravity(each) or 0)
     ]
-
-
-def _print_table(console: Console, headers: Iterable[str], rows: Sequence[list[str]], limit: int = MAX_ROWS) -> None:
-    if not rows:
-        return
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for header in headers:
-        table.add_column(header, overflow="fold")
-    for row in rows[:limit]:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    console.print()
-    console.print(table)
-    if rows[limit:]:
-        console.print(f"and {len(rows) - limit:,} more; --json lists them all", highlight=False)

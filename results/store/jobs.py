@@ -9,8 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, insert, select
 
 from results.records import JobKind, Results, from_data, to_data
-from results.runs import Comparison, Job, JobState, Side, Suite
-from results.runs import Progress as Progress
+from results.runs import Comparison, Job, JobState, Progress, Side, Suite
 from results.store.database import Database, now
 from results.store.packing import unpack
 from results.store.tables import attempts, jobs

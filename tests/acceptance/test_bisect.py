@@ -79,3 +79,21 @@ def test_a_wrong_call(library):
     assert "The good commit comes first" in kernelfarm("bisect", "HEAD", "HEAD~1", cwd=library.root).stderr
     done = kernelfarm("bisect", "HEAD~1", "HEAD", cwd=library.root)
     assert (done.returncode, "there is nothing to trace" in done.stderr) == (2, True)
+
+
+def test_a_slowdown_is_traced_by_paired_runs_and_its_times_are_kept(library, home):
+    home.mkdir()
+    (home / "vendors.toml").write_text('[vendors.host]\ntorch_device = "cpu"')
+    library.write("mylib/negate.py", "import time\n\ndef negate(x):\n    time.sleep(0.002)\n    return -x\n")
+    library.set('benchmarks = ["benchmarks"]\nleast_change = "50%"')
+    good = library.test("benchmarks/test_speed.py", BENCHMARK.replace("double", "negate")).commit()
+    commits = history(library, 4, {1: [("mylib/negate.py", "0.002", "0.03")]})
+    status, found = kernelfarm_json(
+        "bisect", good, "HEAD", "--device", "host", "--jobs", "performance", cwd=library.root
+    )
+    assert (status, found["commit"], [each["kind"] for each in found["findings"]]) == (0, commits[1], ["slowdown"])
+    (listed,) = kernelfarm_json("history", "negate")[1]["history"]
+    assert [(each["commit"], each["microseconds"] > 30_000) for each in listed["series"]["points"]] == [
+        (commits[3], True)
+    ]
+    assert f"{commits[3][:7]} " in kernelfarm("history", "negate").stdout

@@ -6,45 +6,15 @@ from dataclasses import replace
 import pytest
 import redis
 
-from farm import branches, dispatch, follow_up, scheduler
+from farm.coordinator import OFFLINE
 from farm.farm_config import DeviceConfig
-from results.records import Claim, JobKind, Measurement, Pair, Samples
+from results.records import Claim, JobKind
 from results.runs import Side, Source
 from results.store.overview import Overviews
-from tests.records import CARD, case, results, tries
-from tests.stepped_farm import SteppedFarm
+from tests.records import CARD
+from tests.stepped_farm import change, culprits
 
 ACCURACY = {"jobs": (JobKind.ACCURACY,)}
-
-
-@pytest.fixture
-def start(database, redis_url, library, home, monkeypatch):
-    for module in (branches, dispatch, follow_up, scheduler):
-        monkeypatch.setattr(module, "TICK_SECONDS", 0)
-    monkeypatch.setattr(dispatch, "RECONCILE_SECONDS", 0)
-    library.commit()
-    started = []
-
-    def start(kind=SteppedFarm, **settings):
-        started.append(kind(database, redis_url, library, **settings))
-        started[0].join("one")
-        return started[0]
-
-    yield start
-    started[0].publisher.close()
-
-
-def change(library, op, mark=""):
-    """A change of the op's code, which selection maps to it."""
-    file = library.root / f"mylib/{op}.py"
-    head, _, _ = file.read_text().rpartition("    return")
-    number = library.git("rev-list", "--count", "HEAD")
-    file.write_text(f"{head}    return ({number}, {mark!r})\n")
-    return library.commit(f"Change {op} {mark}".strip())
-
-
-def culprits(farm):
-    return [(each.blame.commit.sha, each.state) for each in farm.farm.triage.regressions("mylib", "main")]
 
 
 def test_pull_requests_go_before_bisection_then_main_then_sweeps(start, library):
@@ -72,6 +42,15 @@ def test_a_sweep_is_cut_by_past_durations_and_a_pull_request_waits_for_one_job(s
     cut = [(job.task.ops, job.task.without) for job, run in farm.done if run.is_sweep and job.side is Side.HEAD]
     assert cut == [(("double",), ()), (("negate",), ()), (None, ("double", "negate"))]
     assert [(op.op, op.passed) for op in farm.report(sweep).ops] == [("double", 1), ("negate", 1)]
+
+
+def test_a_pull_request_that_selects_much_lets_a_small_one_pass_and_main_not(start, library):
+    farm = start(job_seconds=1)
+    farm.submit(library.commit(), Source.BRANCH, **ACCURACY)
+    large = farm.submit(library.commit(), Source.PULL_REQUEST, ops=",".join("abcdefg"), **ACCURACY)
+    small = farm.submit(library.commit(), Source.PULL_REQUEST, ops="negate", **ACCURACY)
+    farm.settle()
+    assert list(dict.fromkeys(run.head.sha for _, run in farm.done))[:2] == [small.head, large.head]
 
 
 def test_a_newer_push_cancels_the_older_run_and_a_repeated_one_nothing(start, library):
@@ -118,6 +97,24 @@ def test_bisection_goes_on_after_a_restart(start, library):
     farm.restart()
     farm.settle()
     assert (culprits(farm), len(farm.submissions(Source.BISECTION))) == ([(commits[5], "open")], 3)
+
+
+def test_bisection_waits_for_a_device_that_went_offline(start, library):
+    farm = start(watch={"backlog": 1})
+    farm.poll()
+    farm.settle()
+    commits = [change(library, "negate", "BROKEN"), library.commit()]
+    farm.poll()
+    while not (steps := [each for each in farm.submissions(Source.BISECTION) if each.run]):
+        farm.work("one")
+        farm.step()
+    farm.join("one", problem="its card fell off the bus")
+    farm.coordinator.abandon(steps[0].run, "nvidia", f"{OFFLINE} for 600 s")
+    farm.settle()
+    assert len(farm.submissions(Source.BISECTION)) == 1
+    farm.join("one")
+    farm.settle()
+    assert culprits(farm) == [(commits[0], "open")]
 
 
 def test_a_force_push_cancels_what_it_took_away_and_runs_what_it_brought(start, library):
@@ -238,71 +235,3 @@ def test_a_commit_that_cannot_be_planned_is_refused_and_stops_no_other(start, li
     farm.settle()
     assert "timeout = True: expected a number" in farm.farm.submissions.get(bad.id).problem
     assert farm.report(good).verdict == "pass"
-
-
-class TimedFarm(SteppedFarm):
-    """Its benchmark takes as long as its file says."""
-
-    def answer(self, job, run):
-        def samples(commit, process):
-            microseconds = float(self.read(commit, "mylib/negate.py").rpartition("'")[0].rpartition("'")[2] or 100)
-            return Samples(
-                process=f"{job.id}-{process}", device_us=(microseconds * (1 + process % 3 / 1e4),), host_us=()
-            )
-
-        if job.task.kind is not JobKind.PERFORMANCE:
-            return super().answer(job, run)
-        test = case("test_speed", "negate", "benchmarks/test_speed.py")
-        timed = Measurement(case=test, name="big", samples=samples(run.commit(job.side), 0))
-        if not job.task.paired:
-            return results(tries(test, "."), measurements=[timed])
-        rounds = range(job.task.rounds)
-        return results(
-            pairs=[Pair(benchmark=timed.id, base=samples(run.base, n), head=samples(run.head, n + 1)) for n in rounds]
-        )
-
-
-@pytest.fixture
-def timed(start, library):
-    library.set('benchmarks = ["benchmarks"]').test(
-        "benchmarks/test_speed.py", "@pytest.mark.negate\ndef test_speed(): pass"
-    )
-    library.commit()
-    farm = start(TimedFarm)
-
-    def push(*times):
-        for microseconds in times:
-            change(library, "negate", str(microseconds))
-            farm.poll()
-            farm.settle()
-
-    return farm, push
-
-
-def test_creep_that_no_commit_shows_is_confirmed_in_pairs_and_becomes_one_finding(timed):
-    farm, push = timed
-    push(*(100 + 0.7 * step for step in range(10)))
-    assert {farm.report(each).verdict for each in farm.submissions(Source.BRANCH)} == {"pass"}
-    (confirmation,) = farm.submissions(Source.CONFIRMATION)
-    assert "These times crept up along main" in farm.report(confirmation).notes[0]
-    (regression,) = farm.farm.triage.regressions("mylib", "main")
-    assert ([each.kind for each in regression.findings], regression.run) == (["slowdown"], confirmation.run)
-
-
-def test_a_new_driver_starts_a_new_series_and_is_blamed_on_no_commit(timed):
-    farm, push = timed
-    push(100, 100, 100)
-    farm.join("one", environment=replace(CARD, driver="2"))
-    slower = farm.answer
-    farm.answer = lambda job, run: _scaled(slower(job, run), 1.2)
-    push(100, 100, 100, 100)
-    assert (farm.submissions(Source.CONFIRMATION), culprits(farm)) == ([], [])
-    marked = [each for each in farm.submissions() if "a new environment" in "".join(farm.report(each).notes)]
-    assert marked == [farm.submissions()[3]]
-
-
-def _scaled(found, factor):
-    def slower(each):
-        return replace(each, samples=replace(each.samples, device_us=(each.samples.device_us[0] * factor,)))
-
-    return replace(found, measurements=list(map(slower, found.measurements)))

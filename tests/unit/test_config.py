@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from farm.commands.init import guess
-from farm.config import MAX_BYTES, parse
+from farm.config import parse
 from farm.errors import BadInput
+from farm.toml import MAX_BYTES
 from results.records import Settings
 
 CLEAN = 'name = "lib"  # café\nsource = ["src/lib"]\ntests = ["lib/tests"]\n'

@@ -1,0 +1,21 @@
+import pytest
+
+from farm import branches, dispatch, follow_up, scheduler
+from tests.stepped_farm import SteppedFarm
+
+
+@pytest.fixture
+def start(database, redis_url, library, home, monkeypatch):
+    for module in (branches, dispatch, follow_up, scheduler):
+        monkeypatch.setattr(module, "TICK_SECONDS", 0)
+    monkeypatch.setattr(dispatch, "RECONCILE_SECONDS", 0)
+    library.commit()
+    started = []
+
+    def start(kind=SteppedFarm, **settings):
+        started.append(kind(database, redis_url, library, **settings))
+        started[0].join("one")
+        return started[0]
+
+    yield start
+    started[0].publisher.close()
