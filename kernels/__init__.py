@@ -1,11 +1,29 @@
 """A small Triton kernel library with torch's semantics. It runs on a card, or under Triton's interpreter."""
 
 from .machine import VENDOR  # First: it chooses the interpreter before any kernel is defined.
-from .ops.logit import logit
+from .ops.addmm import addmm, addmm_out
+from .ops.addr import addr_
+from .ops.exponential import exponential_
+from .ops.logit import logit, logit_, logit_out
+from .ops.pow_scalar import pow_scalar, pow_scalar_
+from .ops.topk import topk
 
 if VENDOR == "iluvatar":
-    from .vendors.iluvatar import pow_scalar
-else:
-    from .ops.pow_scalar import pow_scalar
+    from .vendors.iluvatar import exponential_, pow_scalar, pow_scalar_
+if VENDOR == "arm":
+    from .vendors.arm import addmm, addmm_out, addr_, logit, logit_, logit_out, pow_scalar, pow_scalar_
+if VENDOR == "sunrise":
+    from .vendors.sunrise import topk
 
-__all__ = ["logit", "pow_scalar"]
+__all__ = [
+    "addmm",
+    "addmm_out",
+    "addr_",
+    "exponential_",
+    "logit",
+    "logit_",
+    "logit_out",
+    "pow_scalar",
+    "pow_scalar_",
+    "topk",
+]

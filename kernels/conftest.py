@@ -1,4 +1,15 @@
 import pytest
+import torch
+
+from .machine import LACKS, VENDOR
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_supported(request):
+    """Kernelfarm does both by itself. This is for plain pytest."""
+    torch.manual_seed(0)
+    if "dtype" in request.fixturenames and (dtype := request.getfixturevalue("dtype")) in LACKS:
+        pytest.skip(f"{VENDOR} has no {dtype}")
 
 
 @pytest.fixture

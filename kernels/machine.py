@@ -1,12 +1,29 @@
 """Where the kernels run, and which vendor's overrides apply."""
 
 import os
+import platform
+from importlib import import_module, util
 
 import torch
 
-os.environ.setdefault("TRITON_INTERPRET", "0" if torch.cuda.is_available() else "1")
 
-INTERPRETED = os.environ["TRITON_INTERPRET"] == "1"
-DEVICE = "cpu" if INTERPRETED else "cuda"
-# Iluvatar's torch calls its device `cuda` too; its version tells them apart.
-VENDOR = os.environ.get("KERNELFARM_VENDOR") or ("iluvatar" if "corex" in torch.__version__ else "generic")
+def _find_hardware() -> str | None:
+    if torch.cuda.is_available():  # Iluvatar's and AMD's builds of torch call their devices `cuda` too.
+        return "iluvatar" if "corex" in torch.__version__ else "generic" if torch.version.hip else "nvidia"
+    if util.find_spec("torch_ptpu") and import_module("torch_ptpu") and torch.ptpu.is_available():
+        return "sunrise"
+    return "arm" if platform.machine() in ("aarch64", "arm64") and _has_cpu_backend() else None
+
+
+def _has_cpu_backend() -> bool:
+    """Asked without importing Triton, which would fix its choice of the interpreter."""
+    triton = util.find_spec("triton")
+    return bool(triton and triton.origin and os.path.isdir(f"{os.path.dirname(triton.origin)}/backends/cpu"))
+
+
+HARDWARE = _find_hardware()
+VENDOR = os.environ.get("KERNELFARM_VENDOR") or HARDWARE or "generic"
+INTERPRETED = os.environ.setdefault("TRITON_INTERPRET", "0" if HARDWARE else "1") == "1"
+# By the hardware and not by the vendor, so that any vendor's overrides can be tried on any card.
+DEVICE = "cpu" if INTERPRETED or HARDWARE in (None, "arm") else "ptpu" if HARDWARE == "sunrise" else "cuda"
+LACKS = {"iluvatar": (torch.float64,), "sunrise": (torch.float64, torch.bfloat16, torch.int64)}.get(VENDOR, ())

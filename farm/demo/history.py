@@ -15,6 +15,7 @@ tests = ["kernels/tests"]
 benchmarks = ["kernels/benchmarks"]
 """
 FIRST_COMMIT_TIME = 1_767_258_000
+LEFT_OUT = ("__pycache__", ".*", "thorough")  # The thorough tests would take the interpreter minutes.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,11 +79,11 @@ WRONG_FOR_ONE = Step(
     planted="a wrong result for one vendor",
     op="pow_scalar",
     file="kernels/vendors/iluvatar.py",
-    old="pow_scalar(base, exponent",
-    new="pow_scalar(abs(base), exponent",
+    old="generic.pow_scalar(base, exponent",
+    new="generic.pow_scalar(abs(base), exponent",
 )
 STEPS = (
-    Step(subject="Add pow_scalar and logit"),
+    Step(subject="Add six ops, with a subset of their cases"),
     HARMLESS,
     WRONG,
     WRONG.fix("Fix the upper clamp in logit"),
@@ -108,7 +109,7 @@ def build(folder: Path) -> list[tuple[Step, str]]:
     shutil.rmtree(folder, ignore_errors=True)
     (folder / ".git").mkdir(parents=True)
     (folder / ".git" / "kernelfarm-demo").touch()
-    shutil.copytree(library_source(), folder / "kernels", ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    shutil.copytree(library_source(), folder / "kernels", ignore=shutil.ignore_patterns(*LEFT_OUT))
     (folder / "kernelfarm.toml").write_text(SETTINGS)
     _git(folder, 0, "init", "--quiet", "--initial-branch=main")
     commits = []

@@ -4,7 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
-from ..pointwise import launch, scalar
+from ..arithmetic import log, scalar
+from ..pointwise import launch
 
 
 @triton.jit
@@ -29,9 +30,20 @@ def logit_kernel(
         above = q < eps
         p = tl.where(below, eps, tl.where(above, 1 - eps, p))
         q = tl.where(below, 1 - eps, tl.where(above, eps, q))
-    tl.store(out_ptr + offsets, tl.log(p / q).to(out_ptr.dtype.element_ty), mask=inside)
+    odds = (p / q).to(COMPUTE)
+    # 16-bit results do not need the precise logarithm, which takes longer than their trip to memory.
+    result = log(odds, out_ptr.dtype.element_ty.primitive_bitwidth > 16)
+    tl.store(out_ptr + offsets, result.to(out_ptr.dtype.element_ty), mask=inside)
 
 
-def logit(input: torch.Tensor, eps: float | None = None) -> torch.Tensor:
+def logit(input: torch.Tensor, eps: float | None = None, *, out: torch.Tensor | None = None) -> torch.Tensor:
     """As `torch.logit`: with `eps`, the input is first clamped to [eps, 1 - eps]."""
-    return launch(logit_kernel, input, eps or 0.0, block=1024, CLAMP=eps is not None and eps >= 0)
+    return launch(logit_kernel, input, eps or 0.0, block=1024, out=out, CLAMP=eps is not None and eps >= 0)
+
+
+def logit_(input: torch.Tensor, eps: float | None = None) -> torch.Tensor:
+    return logit(input, eps, out=input)
+
+
+def logit_out(input: torch.Tensor, eps: float | None = None, *, out: torch.Tensor) -> torch.Tensor:
+    return logit(input, eps, out=out)

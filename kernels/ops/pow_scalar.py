@@ -6,7 +6,8 @@ import torch
 import triton
 import triton.language as tl
 
-from ..pointwise import launch, scalar
+from ..arithmetic import scalar
+from ..pointwise import launch
 
 LN2 = tl.constexpr(math.log(2))
 
@@ -58,7 +59,14 @@ def split_log2(base: float) -> tuple[float, float]:
     return head, log - head
 
 
-def pow_scalar(base: float, exponent: torch.Tensor, *, block: int = 1024) -> torch.Tensor:
+def pow_scalar(
+    base: float, exponent: torch.Tensor, *, out: torch.Tensor | None = None, block: int = 1024
+) -> torch.Tensor:
     """As `torch.pow(base, exponent)`. `block` is the number of elements that one program handles."""
     negative = math.copysign(1, base) < 0
-    return launch(pow_scalar_kernel, exponent, *split_log2(base), block=block, NEGATIVE=negative)
+    return launch(pow_scalar_kernel, exponent, *split_log2(base), block=block, out=out, NEGATIVE=negative)
+
+
+def pow_scalar_(base: float, exponent: torch.Tensor) -> torch.Tensor:
+    """Overwrites `exponent`."""
+    return pow_scalar(base, exponent, out=exponent)

@@ -3,7 +3,7 @@ from math import inf, nan
 import pytest
 import torch
 
-from .. import logit
+from .. import logit, logit_, logit_out
 from ..machine import DEVICE
 from .reference import DTYPES, SHAPES, assert_matches
 
@@ -28,6 +28,20 @@ def test_edges(eps, dtype):
 
 def test_transposed_and_sliced():
     check(torch.rand(9, 14, device=DEVICE).T[::2])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_in_place(dtype):
+    x = torch.rand(9, 14, dtype=dtype, device=DEVICE).T
+    assert_matches(lambda x: logit_(x, 0.1), lambda x: torch.logit(x, 0.1), x, near_zero=True)
+    assert logit_(x) is x
+
+
+def test_out_may_have_gaps_which_stay_untouched():
+    x, whole = torch.rand(5, 7, device=DEVICE), torch.full((5, 14), 9.0, device=DEVICE)
+    logit_out(x, out=whole[:, ::2])
+    assert torch.equal(whole[:, ::2], logit(x))
+    assert (whole[:, 1::2] == 9).all()
 
 
 def test_integers_are_refused():

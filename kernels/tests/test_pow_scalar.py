@@ -3,7 +3,7 @@ from math import inf, nan
 import pytest
 import torch
 
-from .. import pow_scalar
+from .. import pow_scalar, pow_scalar_
 from ..machine import DEVICE
 from .reference import DTYPES, SHAPES, assert_matches
 
@@ -31,3 +31,11 @@ def test_large_powers_keep_their_last_places():
 
 def test_transposed_and_sliced():
     check(2.5, torch.randn(9, 14, device=DEVICE).T[::2])
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_in_place(step):
+    x = torch.randn(40, device=DEVICE)[::step]
+    expected = pow_scalar(2.5, x)
+    assert pow_scalar_(2.5, x) is x
+    assert torch.equal(x, expected)

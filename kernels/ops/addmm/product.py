@@ -1,0 +1,70 @@
+"""One call's checked operands, and the last step of every kernel that multiplies them."""
+
+from typing import Any, NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from ...arithmetic import compute_type, scalar, to_bits
+from ...tensors import check, index_type, prepare_output, shares_memory
+
+
+class Product(NamedTuple):
+    a: torch.Tensor
+    b: torch.Tensor
+    bias: torch.Tensor  # Expanded to the shape of `out`.
+    out: torch.Tensor  # Shares memory with none of the others.
+    m: int
+    n: int
+    k: int
+    scalars: tuple[int, int]  # The bits of beta and alpha.
+    constants: dict[str, Any]  # INDEX, COMPUTE and BIAS.
+
+    @property
+    def is_row(self) -> bool:
+        return self.m == 1 and self.n > 0 and self.k > 0
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether the columns of `b` run along memory, as those of a linear layer's weight do."""
+        return bool(self.b.stride(0) < self.b.stride(1) or self.n == 1)
+
+    def delivered_to(self, out: torch.Tensor | None) -> torch.Tensor:
+        return self.out if out is None or out is self.out else out.copy_(self.out)
+
+
+def prepare(
+    bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, beta: float, alpha: float, out: torch.Tensor | None
+) -> Product:
+    check(a, b, bias, *(() if out is None else (out,)))
+    if a.dim() != 2 or b.dim() != 2 or a.shape[1] != b.shape[0]:
+        raise ValueError(f"expected matrices of shapes (m, k) and (k, n), not {tuple(a.shape)} and {tuple(b.shape)}")
+    (m, k), n = a.shape, b.shape[1]
+    if bias.dim() > 2 or any(size not in (1, full) for size, full in zip(bias.shape[::-1], (n, m), strict=False)):
+        raise ValueError(f"expected an input that broadcasts to {(m, n)}, not {tuple(bias.shape)}")
+    if out is not None:
+        prepare_output(out, (m, n))
+    if out is None or any(shares_memory(out, operand) for operand in (a, b, bias)):
+        out = a.new_empty((m, n))
+    if alpha == 0 or k == 0:
+        alpha = k = 0
+    constants = {"INDEX": index_type(a, b, bias, out), "COMPUTE": compute_type(a.dtype), "BIAS": bool(beta != 0)}
+    return Product(a, b, bias.expand(m, n), out, m, n, k, (to_bits(beta, a.dtype), to_bits(alpha, a.dtype)), constants)
+
+
+@triton.jit
+def finish(
+    total: tl.tensor,
+    bias_ptrs: tl.tensor,
+    out_ptrs: tl.tensor,
+    inside: tl.tensor,
+    beta_bits: tl.tensor,
+    alpha_bits: tl.tensor,
+    COMPUTE: tl.constexpr,
+    BIAS: tl.constexpr,
+) -> None:
+    result = scalar(alpha_bits, COMPUTE) * total
+    if BIAS:
+        result += scalar(beta_bits, COMPUTE) * tl.load(bias_ptrs, mask=inside).to(COMPUTE)
+    tl.store(out_ptrs, result.to(out_ptrs.dtype.element_ty), mask=inside)

@@ -1,0 +1,117 @@
+"""One row times a matrix. Each element of the matrix is used once, so all that counts is reading it fast."""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from ...arithmetic import cdiv, loop_end, power_of_2_from
+from .product import Product, finish
+
+PROGRAMS = 1024  # About what a large card runs at once.
+LEAST_STEPS = 8  # A split of fewer does not earn the second launch.
+MOST_SPLITS = 64
+
+
+class RowTile(NamedTuple):
+    n: int
+    k: int
+    warps: int = 4
+    splits: int = 1  # So many programs share a column's sum, and a second kernel adds their parts.
+
+
+@triton.jit(do_not_specialize=["beta_bits", "alpha_bits"])
+def row_kernel(
+    a_ptr: tl.tensor,
+    b_ptr: tl.tensor,
+    bias_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    share: tl.tensor,
+    a_stride: tl.tensor,
+    b_stride_k: tl.tensor,
+    b_stride_n: tl.tensor,
+    bias_stride: tl.tensor,
+    out_stride: tl.tensor,
+    beta_bits: tl.tensor,
+    alpha_bits: tl.tensor,
+    INDEX: tl.constexpr,
+    COMPUTE: tl.constexpr,
+    BIAS: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    SPLIT: tl.constexpr,
+) -> None:
+    columns = tl.program_id(0).to(INDEX) * BLOCK_N + tl.arange(0, BLOCK_N)
+    split = tl.program_id(1).to(INDEX)
+    inside = columns < n
+    # Threads exchange their sums once, after the loop.
+    sums = tl.full((BLOCK_N, BLOCK_K), 0, COMPUTE)
+    for start in range(0, share, BLOCK_K):
+        inner = (split * share + start + tl.arange(0, BLOCK_K))[None, :]
+        b_ptrs = b_ptr + columns[:, None] * b_stride_n + inner * b_stride_k
+        b = tl.load(b_ptrs, mask=inside[:, None] & (inner < k), other=0.0)
+        a = tl.load(a_ptr + inner * a_stride, mask=inner < k, other=0.0)
+        sums += a.to(COMPUTE) * b.to(COMPUTE)
+    total = tl.sum(sums, 1)
+    if SPLIT:
+        tl.store(out_ptr + split * n + columns, total, mask=inside)
+    else:
+        bias_ptrs, out_ptrs = bias_ptr + columns * bias_stride, out_ptr + columns * out_stride
+        finish(total, bias_ptrs, out_ptrs, inside, beta_bits, alpha_bits, COMPUTE, BIAS)
+
+
+@triton.jit(do_not_specialize=["splits", "beta_bits", "alpha_bits"])
+def add_parts_kernel(
+    parts_ptr: tl.tensor,
+    bias_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    n: tl.tensor,
+    splits: tl.tensor,
+    bias_stride: tl.tensor,
+    out_stride: tl.tensor,
+    beta_bits: tl.tensor,
+    alpha_bits: tl.tensor,
+    INDEX: tl.constexpr,
+    COMPUTE: tl.constexpr,
+    BIAS: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    SPLITS: tl.constexpr,
+) -> None:
+    """Unlike atomic additions, this gives the same sum every time."""
+    columns = tl.program_id(0).to(INDEX) * BLOCK_N + tl.arange(0, BLOCK_N)
+    split = tl.arange(0, SPLITS)[:, None]
+    inside = columns < n
+    parts = tl.load(parts_ptr + split * n + columns[None, :], mask=(split < splits) & inside[None, :], other=0.0)
+    bias_ptrs, out_ptrs = bias_ptr + columns * bias_stride, out_ptr + columns * out_stride
+    finish(tl.sum(parts, 0), bias_ptrs, out_ptrs, inside, beta_bits, alpha_bits, COMPUTE, BIAS)
+
+
+def row_tile(product: Product) -> RowTile:
+    """Long along memory, and split until the card is full."""
+    block_k = min(max(power_of_2_from(product.k), 128), 1024) if product.is_transposed else 32
+    block_n = 4096 // block_k
+    splits = min(PROGRAMS // cdiv(product.n, block_n), product.k // (LEAST_STEPS * block_k), MOST_SPLITS)
+    return RowTile(n=block_n, k=block_k, splits=max(splits, 1))
+
+
+def multiply_row(product: Product, tile: RowTile) -> None:
+    a, b, bias, out, _, n, k, scalars, constants = product
+    share = cdiv(k, tile.splits * tile.k) * tile.k
+    splits = cdiv(k, share)
+    ending = (bias.stride(1), out.stride(1), *scalars)
+    parts = out if splits == 1 else out.new_empty((splits, n), dtype=torch.promote_types(out.dtype, torch.float32))
+    row_kernel[(cdiv(n, tile.n), splits)](
+        *(a, b, bias, parts, n, k, loop_end(share), a.stride(1), *b.stride(), *ending),
+        **constants,
+        BLOCK_N=tile.n,
+        BLOCK_K=tile.k,
+        SPLIT=splits > 1,
+        num_warps=tile.warps,
+    )
+    if splits > 1:
+        add_parts_kernel[(cdiv(n, 64),)](
+            parts, bias, out, n, splits, *ending, **constants, BLOCK_N=64, SPLITS=power_of_2_from(splits)
+        )

@@ -1,0 +1,110 @@
+"""Exponentially distributed numbers, as -log(uniform) / lambd from Philox."""
+
+import struct
+
+import torch
+import triton
+import triton.language as tl
+
+from ..arithmetic import cdiv, compute_type, log, scalar, to_bits
+from ..tensors import check, index_type, is_dense, prepare_output
+
+
+@triton.jit
+def uniform32(bits: tl.tensor) -> tl.tensor:
+    """In (0, 1]. All 32 bits count near zero, which makes the distribution's tail."""
+    return bits.to(tl.float32) * 2.0**-32 + 2.0**-33
+
+
+@triton.jit
+def uniform64(high: tl.tensor, low: tl.tensor) -> tl.tensor:
+    return (high.to(tl.float64) + (low.to(tl.float64) + 0.5) * 2.0**-32) * 2.0**-32
+
+
+@triton.jit
+def to_exponential(
+    uniform: tl.tensor, mean: tl.tensor, least: tl.tensor, most: tl.tensor, PRECISE: tl.constexpr
+) -> tl.tensor:
+    # A uniform that was rounded up to 1 stands for the middle of what rounds so.
+    standard = tl.maximum(-log(uniform, PRECISE), 2.0**-55 if uniform.dtype == tl.float64 else 2.0**-26)
+    return tl.minimum(tl.maximum(standard * mean, least), most)
+
+
+@triton.jit(do_not_specialize=["seed_low", "seed_high", "call_low", "call_high", "mean_bits"])
+def exponential_kernel(
+    out_ptr: tl.tensor,
+    size: tl.tensor,
+    draws: tl.tensor,
+    seed_low: tl.tensor,
+    seed_high: tl.tensor,
+    call_low: tl.tensor,
+    call_high: tl.tensor,
+    mean_bits: tl.tensor,
+    least_bits: tl.tensor,
+    most_bits: tl.tensor,
+    BLOCK: tl.constexpr,
+    INDEX: tl.constexpr,
+    COMPUTE: tl.constexpr,
+    PRECISE: tl.constexpr,
+) -> None:
+    """A draw's values lie `draws` apart: each part is then contiguous, and no value depends on BLOCK."""
+    draw = tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    zero = tl.full((1, BLOCK), 0, tl.uint32)
+    # The counter is laid out as in torch's own kernels, the offset and then the subsequence, so the two never meet.
+    a, b, c, d = tl.philox_impl(
+        zero + call_low.to(tl.uint32),
+        zero + call_high.to(tl.uint32),
+        draw.to(tl.uint32),
+        (draw >> 32).to(tl.uint32) if draw.dtype == tl.int64 else zero,
+        seed_low.to(tl.uint32),
+        seed_high.to(tl.uint32),
+    )
+    # One store for all parts lets the compiler compute in its layout. Several would each pass through shared memory.
+    if out_ptr.dtype.element_ty == tl.float64:
+        parts = tl.arange(0, 2)[:, None]
+        uniform = uniform64(tl.where(parts == 0, a, c), tl.where(parts == 0, b, d))
+    else:
+        parts = tl.arange(0, 4)[:, None]
+        uniform = uniform32(tl.where(parts < 2, tl.where(parts == 0, a, b), tl.where(parts == 2, c, d)))
+    mean, least, most = scalar(mean_bits, COMPUTE), scalar(least_bits, COMPUTE), scalar(most_bits, COMPUTE)
+    values = to_exponential(uniform, mean, least, most, PRECISE).to(out_ptr.dtype.element_ty)
+    offsets = parts.to(INDEX) * draws + draw
+    tl.store(out_ptr + offsets, values, mask=(draw < draws) & (offsets < size))
+
+
+def next_stream(generator: torch.Generator) -> tuple[int, int]:
+    """Philox's key and the first half of its counter. The generator moves on."""
+    if generator.device.type == "cpu":  # It is no Philox, so it draws the key.
+        return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu")), 0
+    offset = generator.get_offset()
+    generator.set_offset(offset + 4)
+    return generator.initial_seed(), offset // 4
+
+
+def fill(
+    x: torch.Tensor, lambd: float, generator: torch.Generator | None, *, block: int, warps: int, precise: bool
+) -> torch.Tensor:
+    """`block` is the number of draws that one program makes."""
+    check(x)
+    if not lambd > 0:
+        raise ValueError(f"expected lambd > 0, not {lambd}")
+    prepare_output(x, x.shape)
+    if not (size := x.numel()):
+        return x
+    index, is_double = index_type(x), x.dtype == torch.float64
+    out = x if is_dense(x) else torch.empty_like(x)
+    default = torch.cuda.default_generators[x.get_device()] if x.is_cuda else torch.default_generator
+    stream = struct.unpack("<4i", struct.pack("<2Q", *next_stream(generator or default)))
+    limits = torch.finfo(x.dtype)
+    # Cards may flush fp32's subnormals to zero. fp16's are normal in fp32, and hold a real share of the values.
+    least = limits.tiny * limits.eps if x.dtype == torch.float16 else limits.tiny
+    scalars = [to_bits(value, x.dtype) for value in (1 / lambd, least, limits.max)]
+    draws = cdiv(size, 16 * (2 if is_double else 4)) * 16  # A multiple of 16 keeps every part aligned.
+    constants = {"BLOCK": block, "INDEX": index, "COMPUTE": compute_type(x.dtype), "PRECISE": precise or is_double}
+    exponential_kernel[(cdiv(draws, block),)](out, size, draws, *stream, *scalars, **constants, num_warps=warps)
+    return x if out is x else x.copy_(out)
+
+
+def exponential_(x: torch.Tensor, lambd: float = 1.0, *, generator: torch.Generator | None = None) -> torch.Tensor:
+    """As `Tensor.exponential_`. Every value is positive and finite in `x`'s dtype."""
+    return fill(x, lambd, generator, block=1024, warps=4, precise=False)

@@ -1,0 +1,106 @@
+"""For a large k: find the k-th key two bits at a time, list what reaches it, and merge the sorted runs of that."""
+
+import torch
+import triton
+import triton.language as tl
+
+from ...arithmetic import cdiv, loop_end
+from .keys import Rows, load_keys
+
+
+@triton.jit(do_not_specialize=["k"])
+def radix_kernel(
+    x_ptr: tl.tensor,
+    n: tl.tensor,
+    x_stride: tl.tensor,
+    chosen_ptr: tl.tensor,
+    k: tl.tensor,
+    INFINITY: tl.constexpr,
+    LARGEST: tl.constexpr,
+    INDEX: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    WIDTH: tl.constexpr = x_ptr.dtype.element_ty.primitive_bitwidth
+    row = tl.program_id(0).to(INDEX)
+    x_ptr += row * x_stride
+    lanes = tl.arange(0, BLOCK).to(INDEX)
+    # The k-th key is at least `floor` and below `floor + 4 * unit`. `above` keys are beyond that.
+    unit = tl.full((), 2 ** (WIDTH - 2), tl.int64 if WIDTH == 64 else tl.int32)
+    floor = -unit - unit
+    above = tl.full((), 0, INDEX)
+    for _ in range(WIDTH // 2):
+        reach_1 = tl.full((BLOCK,), 0, INDEX)
+        reach_2, reach_3 = reach_1, reach_1
+        for start in range(0, n, BLOCK):
+            keys = load_keys(x_ptr + start + lanes, start + lanes < n, INFINITY, LARGEST)
+            reach_1 += (keys >= floor + unit).to(INDEX)
+            reach_2 += (keys >= floor + unit + unit).to(INDEX)
+            reach_3 += (keys >= floor + unit + unit + unit).to(INDEX)
+        for digit in tl.static_range(3):
+            count = tl.sum(reach_3 if digit == 0 else reach_2 if digit == 1 else reach_1, 0)
+            floor += tl.where(count >= k, unit, 0)
+            above = tl.where(count >= k, above, count)
+        unit >>= 2
+    # Those above the k-th key go first, and the earliest of its equals fill up.
+    next_above, next_equal = tl.full((), 0, INDEX), above
+    for start in range(0, n, BLOCK):
+        keys = load_keys(x_ptr + start + lanes, start + lanes < n, INFINITY, LARGEST)
+        is_above, is_equal = (keys > floor).to(INDEX), (keys == floor).to(INDEX)
+        places = tl.where(keys > floor, next_above + tl.cumsum(is_above, 0), next_equal + tl.cumsum(is_equal, 0)) - 1
+        tl.store(chosen_ptr + row * k + places, start + lanes, mask=(keys >= floor) & (places < k))
+        next_above += tl.sum(is_above, 0)
+        next_equal += tl.sum(is_equal, 0)
+
+
+@triton.jit(do_not_specialize=["k", "run"])
+def merge_runs_kernel(
+    values_ptr: tl.tensor,
+    indices_ptr: tl.tensor,
+    merged_values_ptr: tl.tensor,
+    merged_indices_ptr: tl.tensor,
+    k: tl.tensor,
+    run: tl.tensor,
+    INFINITY: tl.constexpr,
+    LARGEST: tl.constexpr,
+    INDEX: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Each element moves past those of the neighbouring run that precede it, counted by a binary search."""
+    program, in_row = tl.program_id(0).to(INDEX), (k + BLOCK - 1) // BLOCK
+    row, places = program // in_row * k, program % in_row * BLOCK + tl.arange(0, BLOCK)
+    inside = places < k
+    keys = load_keys(values_ptr + row + places, inside, INFINITY, LARGEST)
+    is_second = (places & run) != 0
+    neighbour = (places ^ run) & -run
+    ahead = tl.full((BLOCK,), 0, INDEX)
+    step = run
+    while step > 0:
+        probe = ahead + step - 1
+        is_there = inside & (probe < run) & (probe < k - neighbour)
+        others = load_keys(values_ptr + row + neighbour + probe, is_there, INFINITY, LARGEST)
+        ahead += tl.where((others > keys) | (is_second & (others == keys)), step, 0)
+        step >>= 1
+    targets = row + places - (places & run) + ahead
+    tl.store(merged_values_ptr + targets, tl.load(values_ptr + row + places, mask=inside), mask=inside)
+    tl.store(merged_indices_ptr + targets, tl.load(indices_ptr + row + places, mask=inside), mask=inside)
+
+
+def choose_by_radix(rows: Rows, k: int, *, lanes: int, warps: int, dtype: torch.dtype) -> torch.Tensor:
+    """The indices of the k best, unsorted. Equal keys keep their order."""
+    bits, n, stride = rows.arguments
+    chosen = bits.new_empty((len(bits), k), dtype=dtype)
+    radix_kernel[(len(bits),)](bits, loop_end(n), stride, chosen, k, **rows.constants, BLOCK=lanes, num_warps=warps)
+    return chosen
+
+
+def merge_runs(
+    rows: Rows, values: torch.Tensor, indices: torch.Tensor, *, lanes: int, warps: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    (m, k), run = values.shape, lanes
+    while run < k:
+        merged = torch.empty_like(values), torch.empty_like(indices)
+        merge_runs_kernel[(m * cdiv(k, lanes),)](
+            values, indices, *merged, k, run, **rows.constants, BLOCK=lanes, num_warps=warps
+        )
+        (values, indices), run = merged, 2 * run
+    return values, indices

@@ -1,0 +1,62 @@
+"""What the interpreter cannot show of `kernels/`: that each vendor's kernels compile, and to what, for an H100."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.services import ROOT
+
+OVERRIDDEN = {"iluvatar": ["pow_scalar", "exponential_"], "arm": ["addmm"], "sunrise": ["topk"]}
+STREAMING = {"logit_kernel", "pow_scalar_kernel", "addr_kernel", "row_kernel", "chunk_best_kernel"}
+
+
+def run(module, *arguments, **variables):
+    variables = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | variables
+    done = subprocess.run(
+        [sys.executable, "-m", module, *arguments], cwd=ROOT, env=variables, text=True, capture_output=True
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    return done.stdout.splitlines()
+
+
+def compiled(vendor, *ops):
+    lines = run("tests.compile_kernels", *ops, TRITON_INTERPRET="0", KERNELFARM_VENDOR=vendor)
+    return [json.loads(line) for line in lines]
+
+
+@pytest.fixture(scope="module")
+def nvidia():
+    return compiled("nvidia")
+
+
+def test_every_kernel_compiles(nvidia):
+    sources = "".join(path.read_text() for path in (ROOT / "kernels/ops").rglob("*.py"))
+    assert len({each["kernel"] for each in nvidia}) == sources.count("_kernel(\n")
+
+
+def test_large_tensors_move_128_bits_at_a_time_and_nothing_spills(nvidia):
+    large = [each for each in nvidia if each["case"] in ("", "row", "row, transposed")]
+    assert {each["kernel"] for each in large} >= STREAMING
+    assert [each for each in large if each["kernel"] in STREAMING and not each["wide_loads"]] == []
+    assert [each for each in large if each["op"] not in ("addmm", "topk") and not each["wide_stores"]] == []
+    assert [each for each in large if each["spilled"]] == []
+
+
+def test_16_bit_products_use_the_matrix_units_and_fp32_never_tf32(nvidia):
+    squares = {(each["dtype"], each["wgmma"]) for each in nvidia if each["case"] == "square"}
+    assert squares == {("float16", True), ("bfloat16", True), ("float32", False), ("float64", False)}
+    assert [each for each in nvidia if each["tf32"]] == []
+
+
+@pytest.mark.parametrize("vendor", OVERRIDDEN)
+def test_the_overrides_compile(vendor):
+    assert {each["op"] for each in compiled(vendor, *OVERRIDDEN[vendor])} == set(OVERRIDDEN[vendor])
+
+
+def test_the_tuning_script_checks_its_candidates_and_states_no_interpreted_time():
+    lines = run("benchmarks.tune", "logit", "exponential_", "addr_", "row", TRITON_INTERPRET="1")
+    assert {line.rpartition(": ")[2] for line in lines if line.startswith(" ")} == {"right"}
+    assert not any("µs" in line for line in lines)
