@@ -19,8 +19,7 @@ def launch(
         prepare_output(out, x.shape)
     index = index_type(x)
     result = out if out is not None and _lines_up(out, x) else torch.empty_like(x)
-    if result.stride() != x.stride():
-        x = result.copy_(x)
+    x = x if x.stride() == result.stride() else result.copy_(x)  # An input with gaps is gathered first.
     if size := x.numel():
         bits = [to_bits(value, x.dtype) for value in scalars]
         grid = (cdiv(size, block),)

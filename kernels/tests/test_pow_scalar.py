@@ -33,6 +33,12 @@ def test_transposed_and_sliced():
     check(2.5, torch.randn(9, 14, device=DEVICE).T[::2])
 
 
+def test_out():
+    x, out = torch.randn(2, 40, device=DEVICE)
+    assert pow_scalar(2.5, x, out=out) is out
+    assert torch.equal(out, pow_scalar(2.5, x))
+
+
 @pytest.mark.parametrize("step", [1, 2])
 def test_in_place(step):
     x = torch.randn(40, device=DEVICE)[::step]
