@@ -5,20 +5,21 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboard import overview
-from results.store.database import Database, StoreError
-from results.store.overview import Overviews
+from dashboard import frame
+from dashboard.markup import empty
+from results.store.database import STORE_AWAY, Database, StoreError
 
 
 @st.cache_resource(show_spinner=False)
-def overviews() -> Overviews:
+def database() -> Database:
     file = os.environ.get("KERNELFARM_STORE_FILE")
-    return Overviews(Database(Path(file) if file else os.environ["KERNELFARM_DATABASE"]))
+    return Database(Path(file) if file else os.environ["KERNELFARM_DATABASE"])
 
 
-st.set_page_config(page_title="Kernelfarm", page_icon=Path(__file__).with_name("icon.svg").read_text(), layout="wide")
-st.html(Path(__file__).with_name("style.css"))
+frame.dress()
 try:
-    overview.show(overviews())
+    frame.show(database())
 except StoreError as error:
-    st.text(str(error))
+    empty("The store cannot be opened", str(error))
+except STORE_AWAY:
+    empty("The store is not available now", "Reload this page in a moment.")

@@ -1,5 +1,7 @@
 """Starts Streamlit with the settings that it should have had: loopback, no tracebacks, no usage statistics."""
 
+import gc
+import importlib
 import os
 import sys
 import threading
@@ -14,8 +16,15 @@ OPTIONS = {
     "client.toolbarMode": "viewer",
     "global.developmentMode": "false",
     "runner.magicEnabled": "false",
+    "runner.postScriptGC": "false",
+    "theme.baseFontSize": "15",
     "theme.light.primaryColor": "#2563eb",
-    "theme.dark.primaryColor": "#60a5fa",
+    "theme.light.backgroundColor": "#fcfcfd",
+    "theme.light.textColor": "#1b2230",
+    "theme.dark.primaryColor": "#3b82f6",
+    "theme.dark.backgroundColor": "#0f131a",
+    "theme.dark.secondaryBackgroundColor": "#1c222d",
+    "theme.dark.textColor": "#e6e9ef",
 }
 
 
@@ -29,5 +38,9 @@ def serve() -> None:
     threading.Thread(target=watch_parent, daemon=True).start()
     from streamlit.web.cli import main
 
+    # The first view need not wait for the imports, and no view for the collector to walk through them.
+    importlib.import_module("dashboard.frame")
+    gc.freeze()
+    gc.set_threshold(50_000)
     options = [f"--{name}={value}" for name, value in (OPTIONS | {"server.port": sys.argv[1]}).items()]
     main(["run", str(Path(__file__).with_name("app.py")), *options], prog_name="streamlit")

@@ -54,12 +54,12 @@ class Conclusion:
         return Triage(self._database).excused(self._overviews.with_carried(report))
 
     def _open_at(self, run_id: int | None) -> dict[int, Finding]:
-        troubles = self._overviews.troubles(run_id) if run_id else []
-        return {trouble.id: trouble.finding for trouble in troubles if trouble.fixed_in is None}
+        troubles = self._overviews.unfixed(run_id) if run_id else []
+        return {trouble.id: trouble.finding for trouble in troubles}
 
     def _catch_up(self, run: Run, overtakers: Sequence[int]) -> None:
         """Runs of later commits that finished first may have seen this one's findings, or seen them fixed."""
-        opened = {each.id: each.finding for each in self._overviews.troubles(run.id) if each.opened_in == run.id}
+        opened = {each.id: each.finding for each in self._overviews.unfixed(run.id) if each.opened_in == run.id}
         jobs = JobStore(self._database)
         for later in overtakers:
             if not opened or not (report := self._runs.report(later)):
@@ -94,9 +94,8 @@ class Conclusion:
             if finding.kind not in FAILURES or not finding.op or finding.identity in already_open:
                 return False
             cell = earlier.cells.get((finding.op, finding.device)) if earlier else None
-            last = (
-                earlier.runs[cell.accuracy_run].head if earlier and cell and cell.accuracy_run in earlier.line else None
-            )
+            then = earlier.runs[cell.accuracy_run] if earlier and cell and cell.accuracy_run else None
+            last = then.head if then and not then.imported else None
             since = run.base if finding.new else last
             return bool(
                 since and self._repository.has_tree(since.tree) and planner.was_passed_over(finding, since.tree)

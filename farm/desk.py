@@ -1,6 +1,7 @@
 """What a maintainer sees and decides about one library, alike through the command line and the API."""
 
 import difflib
+import getpass
 import re
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -79,6 +80,13 @@ class Desk:
             )
             for series in all_series
         ]
+
+
+def local_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "an unnamed user"
 
 
 def _reason(text: str) -> str:

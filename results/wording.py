@@ -18,11 +18,13 @@ def some(names: Sequence[str], limit: int = 6) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
 
 
-def percent(part: int | None, whole: int | None) -> str:
+def percent(part: int | None, whole: int | None, digits: int = 0) -> str:
     """Never 100% unless all, and never 0% unless none."""
     if part is None or not whole:
         return NOT_MEASURED
-    return f"{round(100 * part / whole) if part in (0, whole) else min(99, max(1, round(100 * part / whole)))}%"
+    if part in (0, whole):
+        return f"{part // whole:.0%}"
+    return f"{min(100 - 10**-digits, max(10**-digits, 100 * part / whole)):.{digits}f}%"
 
 
 def line_ranges(lines: Iterable[int]) -> str:
@@ -34,6 +36,22 @@ def duration(microseconds: float | None) -> str:
     if microseconds is None:
         return NOT_MEASURED
     return f"{microseconds:.1f} µs" if microseconds < 1000 else f"{microseconds / 1000:,.2f} ms"
+
+
+def span(seconds: float | None) -> str:
+    """A length of time, in the largest unit of which it has two."""
+    if seconds is None:
+        return NOT_MEASURED
+    units = ((86400, "days"), (3600, "h"), (60, "min"))
+    size, unit = next((each for each in units if seconds >= 2 * each[0]), (1, "s"))
+    return f"{max(0, int(seconds // size)):,} {unit}"
+
+
+def size(number: int | None) -> str:
+    if number is None:
+        return NOT_MEASURED
+    power = min(3, max(0, number.bit_length() - 1) // 10)
+    return f"{number / 1024**power:,.1f} {('KiB', 'MiB', 'GiB')[power - 1]}" if power else f"{number} B"
 
 
 def change(fraction: float, interval: tuple[float, float] | None) -> str:

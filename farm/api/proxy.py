@@ -25,12 +25,16 @@ def dashboard_router(port: int, key: str, access: Access) -> APIRouter:
     async def stream(browser: WebSocket) -> None:
         origin = browser.headers.get("origin", "").partition("://")[2]
         try:
-            await access.reader(browser)
+            token = await access.reader(browser)
             if origin and not access.is_own_host(origin, browser):
                 raise HTTPException(403, "another site's page")
             offered = [Subprotocol(name) for name in browser.scope["subprotocols"]]
             dashboard = await connect(
-                f"ws://{place}/_stcore/stream", subprotocols=offered or None, max_size=MAX_MESSAGE_BYTES, proxy=None
+                f"ws://{place}/_stcore/stream",
+                subprotocols=offered or None,
+                additional_headers={"X-Kernelfarm-Token": token} if token else None,  # It signs a maintainer in.
+                max_size=MAX_MESSAGE_BYTES,
+                proxy=None,
             )
         except (HTTPException, OSError, InvalidHandshake):
             return await browser.close()

@@ -2,25 +2,35 @@
 
 import contextlib
 import os
+import secrets
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+from farm.api.desk import serving_desk
 from farm.errors import BadInput
 from farm.home import home, open_store, store_address
+from results.store.states import catch_up
 
 DEFAULT_PORTS = range(8501, 8601)
 START_SECONDS = 60
 LAUNCH = "from farm.__main__ import prefer_own_packages as p; p(); from dashboard.server import serve as s; s()"
 
 
+@dataclass(frozen=True)
+class Served:
+    url: str
+    token: str  # It signs in as this command's user, for as long as the command runs.
+    process: subprocess.Popen[bytes]
+
+
 def dashboard(port: int | None) -> None:
-    open_store().close()
-    with serving(free_port(port)) as (url, process):
-        wait(f"The dashboard is at {url}", process)
+    with serving(free_port(port)) as served:
+        wait(served)
 
 
 def free_port(wanted: int | None) -> int:
@@ -31,9 +41,10 @@ def free_port(wanted: int | None) -> int:
 
 
 class DashboardProcess:
-    def __init__(self, port: int, path: str = "") -> None:
+    def __init__(self, port: int, desk: str, variables: Mapping[str, str] | None = None) -> None:
+        """`desk` is the URL of the API that takes its decisions."""
         self._port = port
-        self._path = path
+        self._variables = {"KERNELFARM_DESK": desk, "STREAMLIT_SERVER_BASE_URL_PATH": "", **(variables or {})}
         self.process = self._start()
 
     def keep_running(self) -> None:
@@ -53,7 +64,7 @@ class DashboardProcess:
             return subprocess.Popen(
                 [sys.executable, "-P", "-c", LAUNCH, str(self._port)],
                 cwd=home(),  # Away from a `.streamlit` folder of the library's.
-                env=os.environ | variables | {"STREAMLIT_SERVER_BASE_URL_PATH": self._path},
+                env=os.environ | variables | self._variables,
                 stdin=subprocess.PIPE,  # Its lifeline, which closes however we die.
                 stdout=log,
                 stderr=log,
@@ -62,20 +73,27 @@ class DashboardProcess:
 
 
 @contextlib.contextmanager
-def serving(port: int) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    with contextlib.closing(DashboardProcess(port)) as started:
+def serving(port: int) -> Iterator[Served]:
+    token = f"kf_{secrets.token_urlsafe(32)}"
+    with (
+        contextlib.closing(open_store()) as database,
+        serving_desk(database, own_token=token) as desk,
+        contextlib.closing(DashboardProcess(port, desk)) as started,
+    ):
+        catch_up(database)
         deadline = time.monotonic() + START_SECONDS
         while not _is_listening(port):
             if started.process.poll() is not None or time.monotonic() > deadline:
                 raise BadInput(f"the dashboard did not start; {home() / 'dashboard.log'} says why")
             time.sleep(0.05)
-        yield f"http://127.0.0.1:{port}", started.process
+        yield Served(f"http://127.0.0.1:{port}", token, started.process)
 
 
-def wait(message: str, process: subprocess.Popen[bytes]) -> None:
+def wait(served: Served, *more: str) -> None:
+    signed_in = f"Signed in, to accept or quarantine: {served.url}/?token={served.token}"
     with contextlib.suppress(KeyboardInterrupt):
-        print(f"{message}\nCtrl-C stops it.", flush=True)
-        process.wait()
+        print(f"The dashboard is at {served.url}", *more, signed_in, "Ctrl-C stops it.", sep="\n", flush=True)
+        served.process.wait()
         raise BadInput(f"the dashboard stopped; {home() / 'dashboard.log'} says why")
 
 

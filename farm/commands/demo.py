@@ -1,7 +1,9 @@
 """`kernelfarm demo`."""
 
+import contextlib
 import os
 from dataclasses import replace
+from pathlib import Path
 
 from rich.text import Text
 
@@ -10,7 +12,7 @@ from farm.commands.output import STATUS, console
 from farm.demo.history import build
 from farm.errors import BadInput
 from farm.git import Repository
-from farm.home import home
+from farm.home import home, open_store
 from farm.local import LocalFarm
 from farm.machine import find_seats, usable_python
 from farm.render.progress import ProgressView
@@ -19,7 +21,14 @@ from farm.render.text import print_report, verdict_line
 from farm.request import Request, prepare
 from jobs.runner import try_to_lock
 from jobs.vendors import VENDORS, Seat, stand_ins
+from results.exchange.archive import restore
+from results.exchange.importing import Imported
+from results.exchange.unpacking import Refused, members
 from results.report import Report, Verdict
+
+# An export of this demo as it ran on a card. docs/dashboard.md says how to make it.
+RECORDING = Path(__file__).parents[1] / "demo" / "recording.tar.gz"
+RECORDED_LIBRARY = "demo-recorded"
 
 
 def demo(*, port: int | None, serve: bool, devices: list[str], python: str | None, broker: str | None) -> int:
@@ -34,11 +43,26 @@ def demo(*, port: int | None, serve: bool, devices: list[str], python: str | Non
         return STATUS[Verdict.INCOMPLETE]
     worst = [report for report in reports if report.verdict is Verdict.REGRESSED][-1:] or reports[-1:]
     print(f"\nAny of these in full: kernelfarm report {worst[0].run.head.short}")
+    has_recording = not any(seat.card for seat in seats) and import_recording(RECORDING)
     if serve:
-        with dashboard.serving(dashboard.free_port(port)) as (url, process):
-            then = f"{url}/?library=demo&run={worst[0].run.id}"
-            dashboard.wait(f"The dashboard is at {url}\nBefore the fixes, with findings open: {then}", process)
+        with dashboard.serving(dashboard.free_port(port)) as served:
+            more = [f"Before the fixes, with findings open: {served.url}/?library=demo&run={worst[0].run.id}"]
+            more += [f"With speedups, as recorded on a card: {served.url}/?library={RECORDED_LIBRARY}"] * has_recording
+            dashboard.wait(served, *more)
     return 0
+
+
+def import_recording(file: Path) -> bool:
+    """False if the package has none."""
+    if not file.is_file():
+        return False
+    with contextlib.closing(open_store()) as database:
+        try:
+            restore(database, members(file), "demo", Imported(), recorded_as=RECORDED_LIBRARY)
+        except Refused as error:
+            print(f"The recording {file} is left out: {error}")
+            return False
+    return True
 
 
 def _every_vendor() -> list[Seat]:

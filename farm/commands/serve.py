@@ -1,6 +1,7 @@
 """`kernelfarm serve`: the API, the scheduler and the dashboard of a farm."""
 
 import contextlib
+import json
 import logging
 import os
 import secrets
@@ -11,6 +12,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from farm.api.app import create_api
+from farm.api.desk import serving_desk
 from farm.api.server import listen, serving
 from farm.branches import Watcher
 from farm.broker import Broker, Publisher
@@ -27,6 +29,7 @@ from farm.scheduler import TICK_SECONDS, Scheduler
 from jobs.runner import try_to_lock
 from results.store.database import now
 from results.store.retention import forget_details
+from results.store.states import catch_up
 
 RETENTION_SECONDS = 3600
 
@@ -42,6 +45,7 @@ def serve(*, config_file: Path | None, port: int | None, broker: str | None, das
         publisher = Publisher(Broker(url=config.broker, ca_file=str(config.ca_file) if config.ca_file else None))
         farm = Farm(config, open_store())
         keep_local_token(farm.database, config)
+        catch_up(farm.database)
         integrations = connect(farm)
         dispatcher = Dispatcher(farm, publisher)
         scheduler = Scheduler(farm, dispatcher.coordinator)
@@ -51,7 +55,14 @@ def serve(*, config_file: Path | None, port: int | None, broker: str | None, das
         if dashboard:
             with listen("127.0.0.1", 0) as spare:
                 place = spare.getsockname()[1], secrets.token_hex(16)
-            process = stack.enter_context(contextlib.closing(DashboardProcess(*place)))
+            mains = {name: library.branches[0] for name, library in config.libraries.items() if library.branches}
+            variables = {
+                "STREAMLIT_SERVER_BASE_URL_PATH": place[1],
+                "KERNELFARM_MAIN_BRANCHES": json.dumps(mains),
+                "KERNELFARM_SILENCE_SECONDS": str(config.lease_seconds),
+            }
+            desk = stack.enter_context(serving_desk(farm.database))
+            process = stack.enter_context(contextlib.closing(DashboardProcess(place[0], desk, variables)))
             chores.start("dashboard", process.keep_running, 5)
         api = create_api(farm, dispatcher, integrations.routers, place)
         try:

@@ -3,6 +3,7 @@
 Rows get new numbers in the store that takes them, so they refer to one another by their run's uid and their position.
 """
 
+import hashlib
 import io
 import json
 import tarfile
@@ -21,7 +22,7 @@ from results.records import Results, from_data, to_data
 from results.regressions import Blame, Decision
 from results.report import OpSummary
 from results.runs import Job
-from results.store import tables
+from results.store import details, states, tables
 from results.store.database import Database, chunks, insert_missing
 from results.store.packing import pack, unpack
 from results.store.runs import load_report
@@ -98,12 +99,13 @@ def _dump_run(connection: Connection, number: int) -> dict[str, Any]:
         job["attempts"] = _rows(connection, tables.attempts, tables.attempts.c.job == job["id"])
         for attempt in job["attempts"]:
             attempt["results"] = attempt["results"] and to_data(unpack(connection, attempt["results"]))
+    conclusion = details.load(connection, number, run["conclusion"])
     own_findings = select(tables.findings.c.id).where(tables.findings.c.run == number)
     blames = {
         row["finding"]: row for row in _rows(connection, tables.blames, tables.blames.c.finding.in_(own_findings))
     }
     return {
-        "runs": run | {"previous": uid(run["previous"]), "followed_up": None},
+        "runs": run | {"previous": uid(run["previous"]), "followed_up": None, "conclusion": conclusion},
         "jobs": jobs,
         "findings": [finding | {"blame": blames.get(finding["id"])} for finding in rows(tables.findings)],
         "fixes": [place(tables.findings, fix["finding"]) for fix in rows(tables.fixes)],
@@ -119,8 +121,13 @@ def is_manifest(member: Member) -> bool:
     return isinstance(member.content, bytes) and member.content.startswith(b'{"format":"%s"' % FORMAT.encode())
 
 
-def restore(database: Database, members: Iterable[Member], library: str | None, outcome: Imported) -> None:
-    """All of the archive or nothing. With `library`, only that one's results."""
+def restore(
+    database: Database, members: Iterable[Member], library: str | None, outcome: Imported, *, recorded_as: str = ""
+) -> None:
+    """All of the archive or nothing. With `library`, only that one's results.
+
+    With `recorded_as`, they become a library of that name, marked as recorded, on which no run made here builds.
+    """
     found, runs, is_whole = Imported(), 0, False
     with database.write() as connection:
         for member in members:
@@ -133,8 +140,8 @@ def restore(database: Database, members: Iterable[Member], library: str | None, 
                 if "runs" in document:
                     runs += 1
                     if library in (None, document["runs"]["library"]):
-                        _restore_run(connection, document, found)
-                for table in SHARED:
+                        _restore_run(connection, _recorded(document, recorded_as) if recorded_as else document, found)
+                for table in (tables.sources,) if recorded_as else SHARED:
                     rows = [
                         row
                         for row in document.get(table.name, ())
@@ -143,7 +150,8 @@ def restore(database: Database, members: Iterable[Member], library: str | None, 
                     for row in rows if table is tables.decisions else ():
                         from_data(Decision, row["decision"])
                     insert_missing(connection, table, rows)
-                is_whole = document.get("end") == runs
+                if is_whole := document.get("end") == runs:
+                    states.sum_up(connection, states.NOT_SUMMED_UP)
             except (
                 AttributeError,
                 LookupError,
@@ -160,6 +168,23 @@ def restore(database: Database, members: Iterable[Member], library: str | None, 
             raise Refused(f"it holds no run of {library}")
     outcome.ops += {(op.op, op.device): op for op in found.ops}.values()
     outcome.new, outcome.known = outcome.new + found.new, outcome.known + found.known
+
+
+def _recorded(document: dict[str, Any], library: str) -> dict[str, Any]:
+    def uid(old: str | None) -> str | None:
+        """Its own, since the store may hold the original too."""
+        return old and hashlib.sha256(f"{library} {old}".encode()).hexdigest()[:32]
+
+    run = document["runs"]
+    run |= {"library": library, "recorded": True, "uid": uid(run["uid"]), "previous": uid(run["previous"])}
+    run["request"]["settings"]["name"] = library
+    for job in document["jobs"]:
+        job["conditions"] = None  # Its results stand for no job here.
+    for place in filter(None, [*document["fixes"], *(job["reused_from"] for job in document["jobs"])]):
+        place[0] = uid(place[0])
+    for blame in filter(None, (finding.get("blame") for finding in document["findings"])):
+        blame["library"] = library
+    return document
 
 
 def _restore_run(connection: Connection, document: dict[str, Any], found: Imported) -> None:
@@ -190,7 +215,10 @@ def _restore_run(connection: Connection, document: dict[str, Any], found: Import
         found.known += 1
         return
     found.new += 1
-    run = {"run": add(tables.runs, document["runs"] | {"previous": run_id(document["runs"]["previous"])})}
+    conclusion = document["runs"]["conclusion"]
+    own = {"previous": run_id(document["runs"]["previous"]), "conclusion": details.without(conclusion)}
+    run = {"run": add(tables.runs, document["runs"] | own)}
+    details.store(connection, run["run"], conclusion)
     for job in document["jobs"]:
         reused_from = row_id(tables.jobs, job["reused_from"])
         orphaned = {"conditions": None} if job["reused_from"] and not reused_from else {}

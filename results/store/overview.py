@@ -3,143 +3,177 @@
 A run covers only some ops, so this follows its line of earlier runs. Runs on other branches are not in that line.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
 from typing import Any
 
-from sqlalchemy import CTE, ColumnElement, Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Select, func, select
 
+from results.overview import STALE, Cell, DeviceSummary, FileState, Totals, TrendPoint
+from results.overview import Trouble as Trouble
 from results.records import Environment, Origin, from_data
-from results.report import Carried, Finding, OpSummary, Report, Verdict
+from results.report import Carried, Kind, OpSummary, Report
 from results.rules.performance import summarise_speedups
 from results.runs import Run
-from results.store.database import Database
+from results.store.database import Database, chunks
 from results.store.runs import finding_of, run_of
-from results.store.tables import findings, fixes, jobs, op_summaries, removals, runs
+from results.store.states import State, advance, is_on, is_wrong, line_to, state_at, totals
+from results.store.tables import findings, fixes, runs, snapshots, sources, trends
 
-# Figures that come from one job, under the one that says whether that job ran.
-FIGURES = {
-    "passed": ("passed", "failed", "skipped", "flaky", "unsupported", "status"),
-    "benchmarks": ("benchmarks", "speedup", "worst_speedup"),
-    "statements": ("statements", "executed"),
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunEntry:
-    run: Run
-    verdict: Verdict
-
-
-@dataclass(frozen=True, kw_only=True)
-class Cell:
-    summary: OpSummary
-    run: int  # The latest one that measured it.
-    accuracy_run: int | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Trouble:
-    id: int
-    finding: Finding
-    opened_in: int
-    fixed_in: int | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class DeviceSummary:
-    device: str
-    origin: Origin
-    environment: Environment | None
-    passed: int
-    failed: int
-    speedup: float | None
-    worst_speedup: float | None
-    executed: int
-    statements: int
+RECENT_POINTS = 30  # A trend has each of the latest runs, and before them those with a snapshot.
+ORIGINS = {origin.value: origin for origin in Origin}
+NOTHING = [None] * 7
 
 
 @dataclass(frozen=True, kw_only=True)
 class Overview:
     run: Run
-    line: dict[int, RunEntry]  # By id, the newest first.
-    runs: dict[int, Run]  # Those, and the imported ones.
+    runs: dict[int, Run]  # It, and those that the cells come from.
+    finished: dict[int, datetime]  # When each of those did.
     devices: list[DeviceSummary]
     cells: dict[tuple[str, str], Cell]  # By op and device.
-    troubles: list[Trouble]
-    problems: tuple[str, ...]  # Of the newest run.
     selection_misses: int  # Of all sweeps in the line.
+    store: "Overviews" = field(repr=False, compare=False)
+
+    @cached_property
+    def ops(self) -> list[str]:
+        return sorted({op for op, _ in self.cells})
+
+    @cached_property
+    def line(self) -> list[int]:
+        return self.store.line(self.run.id)
+
+    @cached_property
+    def troubles(self) -> list[Trouble]:
+        return self.store.troubles(self.run.id)
+
+    def is_stale(self, run_id: int) -> bool:
+        """Whether the branch has long moved on from the figures of that run."""
+        then = self.runs[run_id]
+        return not then.imported and self.run.head.time - then.head.time > STALE
 
 
 class Overviews:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def libraries(self) -> list[str]:
-        """The most recently run first."""
-        query = select(runs.c.library).where(runs.c.verdict.is_not(None)).group_by(runs.c.library)
+    def libraries(self, *, unfinished: bool = False) -> list[str]:
+        """The most recently run first, and recordings last. With `unfinished`, also those with no verdict yet."""
+        query = select(runs.c.library).group_by(runs.c.library)
+        query = query if unfinished else query.where(runs.c.verdict.is_not(None))
         with self._database.read() as connection:
-            return list(connection.scalars(query.order_by(func.max(runs.c.id).desc())))
+            return list(connection.scalars(query.order_by(func.count(runs.c.recorded) > 0, func.max(runs.c.id).desc())))
 
-    def runs(self, library: str) -> list[RunEntry]:
-        """Its finished runs, the newest first."""
+    def line(self, run_id: int) -> list[int]:
+        """The newest first."""
         with self._database.read() as connection:
-            return list(_entries(connection, runs.c.library == library).values())
+            return sorted(connection.scalars(select(line_to(run_id).c.id)), reverse=True)
 
     def troubles(self, run_id: int) -> list[Trouble]:
-        line = line_to(run_id)
-        fixed_here = select(fixes).join(line, fixes.c.run == line.c.id).subquery()
-        query = select(findings, fixed_here.c.run.label("fixed_in")).join(line, findings.c.run == line.c.id)
-        query = query.outerjoin(fixed_here, fixed_here.c.finding == findings.c.id).where(findings.c.opens)
+        """The newest first."""
         with self._database.read() as connection:
-            rows = connection.execute(query.order_by(findings.c.run.desc(), findings.c.id))
-            return [Trouble(id=r.id, finding=finding_of(r), opened_in=r.run, fixed_in=r.fixed_in) for r in rows]
+            return _troubles(connection, _opened(run_id))
+
+    def unfixed(self, run_id: int, kinds: Collection[Kind] = (), *, op: str | None = None) -> list[Trouble]:
+        query = _opened(run_id).where(findings.c.op == op) if op else _opened(run_id)
+        query = query.where((findings.c.kind + "").in_(kinds)) if kinds else query
+        with self._database.read() as connection:
+            return _troubles(connection, query.where(query.selected_columns.fixed_in.is_(None)))
+
+    def brought(self, run_id: int, max_fixed: int | None = None) -> list[Trouble]:
+        """Those that were new. With `max_fixed`, of the runs whose findings are all fixed only the last so many."""
+        query = _opened(run_id).where(findings.c.new)
+        with self._database.read() as connection:
+            if max_fixed is not None:
+                fixed_in = query.selected_columns.fixed_in
+                by_run = query.with_only_columns(
+                    findings.c.run, func.count() - func.count(fixed_in), func.max(fixed_in)
+                )
+                rows = connection.execute(by_run.group_by(findings.c.run)).all()
+                fixed = sorted(((last, run) for run, left, last in rows if not left), reverse=True)[:max_fixed]
+                query = query.where(findings.c.run.in_([run for run, left, _ in rows if left] + [r for _, r in fixed]))
+            return _troubles(connection, query)
 
     def at(self, run_id: int) -> Overview:
-        line = line_to(run_id)
         with self._database.read() as connection:
-            entries = _entries(connection, runs.c.id.in_(select(line.c.id)))
-            run = entries[run_id].run
-            imports = _entries(connection, (runs.c.library == run.library) & runs.c.imported)
+            run = run_of(connection.execute(select(runs.c.id, runs.c.request).where(runs.c.id == run_id)).one())
+            imports = _runs(connection, (runs.c.library == run.library) & runs.c.imported)[0]
             # What the farm measured itself goes before what was imported, and the run asked for before all.
-            by_date = sorted(imports, key=lambda number: (number == run_id, imports[number].run.head.time, number))
-            cells = _imported_cells(connection, by_date) | ({} if run.imported else _cells(connection, line))
-            environments = _environments(connection, line)
-            conclusion = connection.execute(select(runs.c.conclusion).where(runs.c.id == run_id)).scalar_one()
-            missed = select(func.count()).select_from(findings).join(line, findings.c.run == line.c.id)
-            selection_misses = connection.execute(missed.where(findings.c.missed)).scalar_one()
-        by_device = defaultdict(list)
-        for cell in cells.values():
-            by_device[cell.summary.device].append(cell.summary)
-        devices = [_device(ops, environments.get(device)) for device, ops in by_device.items()]
+            by_date = sorted(imports, key=lambda number: (number == run_id, imports[number].head.time, number))
+            rows = advance(connection, State(), by_date).cells
+            state = State() if run.imported else state_at(connection, run_id)
+            rows |= {device: rows.get(device, {}) | own for device, own in state.cells.items()}
+            cells = _cells(rows)
+            used = {n for c in cells.values() for n in (c.run, c.accuracy_run, c.speed_run, c.coverage_run) if n}
+            seen, finished = _runs(connection, *(runs.c.id.in_(chunk) for chunk in chunks([run_id, *used])))
+        environments = _environments(state)
+        devices = [_device(device, own, environments.get(device)) for device, own in rows.items() if own]
         return Overview(
             run=run,
-            line=entries,
-            runs={number: entry.run for number, entry in (imports | entries).items()},
+            runs=seen,
+            finished=finished,
             devices=sorted(devices, key=lambda each: (list(Origin).index(each.origin), each.device)),
             cells=cells,
-            troubles=self.troubles(run_id),
-            problems=tuple(conclusion["problems"]),
-            selection_misses=selection_misses,
+            selection_misses=state.misses,
+            store=self,
         )
+
+    def trend(self, run_id: int) -> list[TrendPoint]:
+        """The oldest first."""
+        line = self.line(run_id)
+        with self._database.read() as connection:
+            kept = set(connection.scalars(select(snapshots.c.run))).intersection(line)
+            return [
+                TrendPoint(run=row.run, time=row.time, devices={d: Totals(**own) for d, own in row.devices.items()})
+                for chunk in chunks(sorted({*kept, *line[:RECENT_POINTS], line[-1]}))
+                for row in connection.execute(select(trends).where(trends.c.run.in_(chunk)).order_by(trends.c.run))
+            ]
+
+    def run_before(self, run_id: int, time: datetime) -> int:
+        """The last of the line whose commit is no later than then, or else its first."""
+        line = line_to(run_id)
+        query = select(func.max(trends.c.run)).where(is_on(line, trends.c.run), trends.c.time <= time)
+        with self._database.read() as connection:
+            return int(connection.scalar(query) or connection.execute(select(func.min(line.c.id))).scalar_one())
+
+    def files(self, run_id: int) -> dict[str, dict[str, FileState]]:
+        """By path and device."""
+        with self._database.read() as connection:
+            state = state_at(connection, run_id, files=True)
+        found: dict[str, dict[str, FileState]] = defaultdict(dict)
+        for device, own in (state.files or {}).items():
+            for path, (run, blob, is_whole, executed, missed, unmeasured) in own.items():
+                found[path][device] = FileState(
+                    run=run,
+                    blob=blob,
+                    is_whole=is_whole,
+                    executed=int(executed, 16),
+                    missed=int(missed, 16),
+                    unmeasured=int(unmeasured, 16),
+                )
+        return dict(found)
+
+    def source(self, blob: str) -> str | None:
+        with self._database.read() as connection:
+            text: str | None = connection.scalar(select(sources.c.text).where(sources.c.blob == blob))
+        return text
 
     def environments(self, run_id: int) -> dict[str, Environment]:
         """The latest of each device, up to this run."""
         with self._database.read() as connection:
-            return _environments(connection, line_to(run_id))
+            return _environments(state_at(connection, run_id))
 
     def with_carried(self, report: Report) -> Report:
         """Adds, for the run's devices, the figures of ops that it did not run."""
-        line, run = line_to(report.run.id), report.run
+        run = report.run
         with self._database.read() as connection:
-            cells = [
-                cell
-                for cell in _cells(connection, line).values()
-                if cell.run != run.id and cell.summary.device in run.vendors
-            ]
-            entries = _entries(connection, runs.c.id.in_({cell.run for cell in cells}))
-        return replace(report, carried=tuple(carried(cell.summary, entries[cell.run].run, run) for cell in cells))
+            rows = {device: own for device, own in state_at(connection, run.id).cells.items() if device in run.vendors}
+            cells = [cell for _, cell in sorted(_cells(rows).items()) if cell.run != run.id]
+            seen = _runs(connection, *(runs.c.id.in_(chunk) for chunk in chunks(list({c.run for c in cells}))))[0]
+        return replace(report, carried=tuple(carried(cell.summary, seen[cell.run], run) for cell in cells))
 
 
 def carried(summary: OpSummary, then: Run, now: Run) -> Carried:
@@ -151,79 +185,81 @@ def carried(summary: OpSummary, then: Run, now: Run) -> Carried:
     )
 
 
-def _entries(connection: Connection, which: ColumnElement[bool]) -> dict[int, RunEntry]:
-    """Finished runs, the newest first."""
-    query = select(runs.c.id, runs.c.request, runs.c.verdict).where(which, runs.c.verdict.is_not(None))
-    rows = connection.execute(query.order_by(runs.c.id.desc()))
-    return {row.id: RunEntry(run=run_of(row), verdict=Verdict(row.verdict)) for row in rows}
+def _runs(connection: Connection, *parts: ColumnElement[bool]) -> tuple[dict[int, Run], dict[int, datetime]]:
+    query = select(runs.c.id, runs.c.request, runs.c.finished_at)
+    rows = [row for which in parts for row in connection.execute(query.where(which))]
+    return {row.id: run_of(row) for row in rows}, {row.id: row.finished_at for row in rows}
 
 
-def line_to(run_id: int) -> CTE:
-    """The run, and those before it on its branch."""
-    line = select(runs.c.id, runs.c.previous).where(runs.c.id == run_id).cte("line", recursive=True)
-    return line.union_all(select(runs.c.id, runs.c.previous).join(line, runs.c.id == line.c.previous))
+def _opened(run_id: int) -> Select[Any]:
+    line = line_to(run_id)
+    fixed_in = select(func.min(fixes.c.run)).where(fixes.c.finding == findings.c.id, is_on(line, fixes.c.run))
+    query = select(findings, fixed_in.scalar_subquery().label("fixed_in"))
+    return query.where(findings.c.opens, is_on(line, findings.c.run))
 
 
-def _cells(connection: Connection, line: CTE) -> dict[tuple[str, str], Cell]:
-    removed = select(removals.c.op, func.max(removals.c.run)).join(line, removals.c.run == line.c.id)
-    removed_in = dict(connection.execute(removed.group_by(removals.c.op)).all())
-    rows = []
-    for witness in FIGURES:
-        key = op_summaries.c.op, op_summaries.c.device
-        newest = select(*key, func.max(op_summaries.c.run).label("run")).join(line, op_summaries.c.run == line.c.id)
-        latest = newest.where(op_summaries.c[witness].is_not(None)).group_by(*key).subquery()
-        same = (latest.c.run == op_summaries.c.run) & (latest.c.op == key[0]) & (latest.c.device == key[1])
-        rows += [
-            row
-            for row in connection.execute(select(op_summaries).join(latest, same))
-            if row.run > removed_in.get(row.op, 0)
-        ]
-    return _merged(sorted(rows, key=lambda row: row.run))
+def _troubles(connection: Connection, query: Select[Any]) -> list[Trouble]:
+    rows = sorted(connection.execute(query), key=lambda row: (-row.run, row.id))
+    return [Trouble(id=row.id, finding=finding_of(row), opened_in=row.run, fixed_in=row.fixed_in) for row in rows]
 
 
-def _imported_cells(connection: Connection, in_order: list[int]) -> dict[tuple[str, str], Cell]:
-    position = {run_id: number for number, run_id in enumerate(in_order)}
-    rows = connection.execute(select(op_summaries).where(op_summaries.c.run.in_(in_order)))
-    return _merged(sorted(rows, key=lambda row: position[row.run]))
+def _cells(rows: dict[str, dict[str, list[Any]]]) -> dict[tuple[str, str], Cell]:
+    return {(op, device): _cell(op, device, *row) for device, own in rows.items() for op, row in own.items()}
 
 
-def _merged(rows: Sequence[Row[*tuple[Any, ...]]]) -> dict[tuple[str, str], Cell]:
-    """Each job's figures from the last row that has them."""
-    figures: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
-    for row in rows:
-        own = figures[row.op, row.device]
-        own |= {"op": row.op, "device": row.device, "origin": row.origin, "run": row.run}
-        for witness, names in FIGURES.items():
-            if row._mapping[witness] is not None:
-                own |= {name: row._mapping[name] for name in names} | {f"{witness} in": row.run}
-    return {
-        key: Cell(summary=_honest(from_data(OpSummary, own)), run=own["run"], accuracy_run=own.get("passed in"))
-        for key, own in sorted(figures.items())
-    }
-
-
-def _honest(summary: OpSummary) -> OpSummary:
-    """A speedup from an earlier run does not outlive the op's accuracy."""
-    return replace(summary, speedup=None, worst_speedup=None) if summary.is_wrong else summary
-
-
-def _environments(connection: Connection, line: CTE) -> dict[str, Environment]:
-    newest = select(func.max(jobs.c.id)).join(line, jobs.c.run == line.c.id).where(jobs.c.environment.is_not(None))
-    rows = connection.execute(
-        select(jobs.c.device, jobs.c.environment).where(jobs.c.id.in_(newest.group_by(jobs.c.device)))
+def _cell(op: str, device: str, origin: str, run: int, *jobs: list[Any] | None) -> Cell:
+    accuracy, speed, coverage = (figures or NOTHING for figures in jobs)
+    if is_wrong(accuracy):  # A speedup from an earlier run does not outlive the op's accuracy.
+        speed = [*speed[:2], *NOTHING]
+    summary = OpSummary(
+        op=op,
+        device=device,
+        origin=ORIGINS[origin],
+        passed=accuracy[1],
+        failed=accuracy[2],
+        skipped=accuracy[3],
+        flaky=accuracy[4],
+        unsupported=accuracy[5],
+        status=accuracy[6],
+        benchmarks=speed[1],
+        speedup=speed[2],
+        worst_speedup=speed[3],
+        statements=coverage[1],
+        executed=coverage[2],
     )
-    return {row.device: from_data(Environment, row.environment) for row in rows}
+    return Cell(
+        summary=summary,
+        run=run,
+        accuracy_run=accuracy[0],
+        speed_run=speed[0],
+        coverage_run=coverage[0],
+        by_dtype=speed[4] or {},
+        bandwidth=speed[5],
+    )
 
 
-def _device(ops: list[OpSummary], environment: Environment | None) -> DeviceSummary:
-    totals: Counter[str] = Counter()
-    for op in ops:
-        totals.update({name: getattr(op, name) or 0 for name in ("passed", "failed", "executed", "statements")})
+def _environments(state: State) -> dict[str, Environment]:
+    return {device: from_data(Environment, seen) for device, seen in state.environments.items()}
+
+
+def _device(device: str, rows: dict[str, list[Any]], environment: Environment | None) -> DeviceSummary:
+    right = [row for row in rows.values() if not is_wrong(row[2])]
     return DeviceSummary(
-        device=ops[0].device,
-        origin=ops[0].origin,
+        device=device,
+        origin=environment.origin if environment else ORIGINS[next(iter(rows.values()))[0]],
         environment=environment,
-        speedup=summarise_speedups(op.speedup for op in ops)[0],
-        worst_speedup=summarise_speedups(op.worst_speedup for op in ops)[1],
-        **totals,
+        ops=len(rows),
+        wrong_ops=len(rows) - len(right),
+        by_dtype=_by_dtype(row[3][4] for row in right if row[3]),
+        last_run=max(row[1] for row in rows.values()),
+        **totals(rows),
     )
+
+
+def _by_dtype(ops: Iterable[dict[str, float]]) -> dict[str, tuple[float, int]]:
+    speedups = defaultdict(list)
+    for op in ops:
+        for dtype, speedup in op.items():
+            speedups[dtype].append(speedup)
+    commonest = sorted(speedups.items(), key=lambda item: (-len(item[1]), item[0]))
+    return {dtype: (summarise_speedups(own)[0] or 0, len(own)) for dtype, own in commonest}

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import Connection, Row, func, insert, select, update
@@ -12,10 +13,12 @@ from results.report import Finding, Report, Verdict
 from results.rules.lines import Code
 from results.rules.steps import Times
 from results.runs import Run, Source
+from results.store import details, states
 from results.store.database import Database, chunks, insert_missing, now
 from results.store.tables import findings, fixes, op_summaries, removals, runs, sources, submissions, timings
 
 FINDING_COLUMNS = ("kind", "op", "device", "new", "missed")
+COMMITS_AT_ONCE = 200
 
 
 class RunStore:
@@ -38,6 +41,7 @@ class RunStore:
     def latest(self, *, commit: str | None = None, repository: str | None = None) -> int | None:
         """`commit` may be a prefix. Runs of whole commits go before those of edits or single cases on it."""
         query = select(runs.c.id).order_by(*([runs.c.is_history.desc()] if commit else []), runs.c.id.desc())
+        query = query.where(runs.c.recorded.is_(None))
         if commit:
             query = query.where(runs.c.commit.startswith(commit, autoescape=True))
         else:
@@ -58,12 +62,15 @@ class RunStore:
         """The latest earlier run that has finished, on the first of these commits that has one."""
         is_history = (runs.c.library == run.library) & runs.c.is_history & runs.c.verdict.is_not(None)
         is_history &= runs.c.id < run.id
+        query, rest = (
+            select(runs.c.commit, func.max(runs.c.id)).where(is_history).group_by(runs.c.commit),
+            iter(ancestry),
+        )
         with self._database.read() as connection:
-            rows = connection.execute(
-                select(runs.c.commit, func.max(runs.c.id)).where(is_history).group_by(runs.c.commit)
-            )
-            latest: dict[str, int] = dict(rows.all())
-        return next((latest[commit] for commit in ancestry if commit in latest), None)
+            while commits := list(islice(rest, COMMITS_AT_ONCE)):
+                if latest := dict(connection.execute(query.where(runs.c.commit.in_(commits))).all()):
+                    return next(int(latest[commit]) for commit in commits if commit in latest)
+        return None
 
     def finish(
         self,
@@ -93,10 +100,16 @@ class RunStore:
                 for (op, device), each in (times or {}).items()
             ]
             insert_missing(connection, timings, rows)
-            if report.run.source is Source.LOCAL or not report.run.is_history:
+            if not report.run.is_history:
                 return []
-            connection.execute(update(runs).where(runs.c.id == run_id).values(followed_up=False))
-            return _splice(connection, report.run, previous, follows)
+            overtakers = []
+            if report.run.source is not Source.LOCAL:
+                connection.execute(update(runs).where(runs.c.id == run_id).values(followed_up=False))
+                overtakers = _splice(connection, report.run, previous, follows)
+            # Other branches may have forked from an overtaker, so all later runs are summed up again.
+            later = (runs.c.library == report.run.library) & (runs.c.id >= run_id)
+            states.sum_up(connection, later if overtakers else runs.c.id == run_id)
+            return overtakers
 
     def amend(self, run_id: int, *, already_open: Collection[object], fixed: Sequence[int]) -> None:
         """After an earlier run was put before it."""
@@ -145,7 +158,7 @@ def load_report(connection: Connection, run_id: int) -> Report | None:
     parts: dict[str, Any] = {"run": run_of(row), "findings": [finding_of(each) for each in found]}
     summaries = connection.execute(select(op_summaries).where(op_summaries.c.run == run_id))
     parts["ops"] = [dict(each._mapping) for each in sorted(summaries, key=lambda each: (each.op, each.device))]
-    return from_data(Report, row.conclusion | parts)
+    return from_data(Report, details.load(connection, run_id, row.conclusion) | parts)
 
 
 def insert_run(connection: Connection, run: Run) -> Run:
@@ -157,9 +170,14 @@ def insert_run(connection: Connection, run: Run) -> Run:
 def insert_report(connection: Connection, report: Report, previous: int | None, already_open: set[object]) -> bool:
     """False if the run has one already."""
     run_id = report.run.id
-    conclusion = to_data(replace(report, findings=(), ops=(), carried=()))
-    del conclusion["run"]
-    ended = {"verdict": report.verdict, "conclusion": conclusion, "finished_at": now(), "previous": previous}
+    whole = to_data(replace(report, findings=(), ops=(), carried=()))
+    del whole["run"]
+    ended = {
+        "verdict": report.verdict,
+        "conclusion": details.without(whole),
+        "finished_at": now(),
+        "previous": previous,
+    }
     if not connection.execute(update(runs).where(runs.c.id == run_id, runs.c.verdict.is_(None)).values(ended)).rowcount:
         return False
     rows = {
@@ -169,6 +187,7 @@ def insert_report(connection: Connection, report: Report, previous: int | None, 
     for table, its_rows in rows.items():
         if its_rows:
             connection.execute(insert(table), [row | {"run": run_id} for row in its_rows])
+    details.store(connection, run_id, whole)
     return True
 
 
@@ -177,7 +196,7 @@ def run_of(row: Row[*tuple[Any, ...]]) -> Run:
 
 
 def finding_of(row: Row[*tuple[Any, ...]]) -> Finding:
-    return from_data(Finding, row.rest | {name: row._mapping[name] for name in FINDING_COLUMNS})
+    return from_data(Finding, row.rest | {name: getattr(row, name) for name in FINDING_COLUMNS})
 
 
 def _finding_row(finding: Finding) -> dict[str, Any]:

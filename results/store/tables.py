@@ -74,9 +74,11 @@ runs = Table(
     Column("created_at", Moment, nullable=False),
     Column("finished_at", Moment),
     Column("verdict", String(16)),
-    Column("conclusion", Packed),  # The report, without its findings and ops.
+    Column("conclusion", Packed),  # The report, without its findings, ops, benchmarks and coverage.
     Column("followed_up", Boolean),  # False while the farm owes it a look at its history, or its culprits.
+    Column("recorded", Boolean),  # True if it was made elsewhere, and came with the package.
     Index(None, "library", "commit"),
+    Index(None, "library", "imported", "recorded"),
 )
 
 jobs = Table(
@@ -146,6 +148,8 @@ findings = Table(
     Column("missed", Boolean, nullable=False),
     Column("opens", Boolean, nullable=False),  # It was not already open in the runs before this one.
     Column("rest", Packed, nullable=False),
+    Index(None, "opens", "new", "run"),
+    Index(None, "kind", "op", "run"),
 )
 
 fixes = Table(
@@ -269,4 +273,41 @@ timings = Table(
     Column("environment", Text, nullable=False),  # In words.
     Column("times", Packed, nullable=False),  # Microseconds on the device, by case.
     Index(None, "op", "device", "run"),
+)
+
+# The large parts of a report, so that a page reads only what it shows. See `details`.
+benchmarks = Table(
+    "benchmarks",
+    metadata,
+    Column("run", ForeignKey("runs.id"), primary_key=True),
+    Column("op", Text, primary_key=True),
+    Column("device", Text, primary_key=True),
+    Column("by_dtype", Text, nullable=False),  # Speedups, as JSON.
+    Column("bandwidth", Float),  # Of its best case, in GB/s.
+    Column("cases", Packed, nullable=False),
+    Index(None, "op", "device", "run"),
+)
+
+coverages = Table(
+    "coverages",
+    metadata,
+    Column("run", ForeignKey("runs.id"), primary_key=True),
+    Column("files", Packed, nullable=False),
+)
+
+# These two follow from the others, and are not exported. See `states`.
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("run", ForeignKey("runs.id"), primary_key=True),
+    Column("figures", Packed, nullable=False),
+    Column("files", Packed, nullable=False),
+)
+
+trends = Table(
+    "trends",
+    metadata,
+    Column("run", ForeignKey("runs.id"), primary_key=True),
+    Column("time", Moment, nullable=False),  # Of its commit.
+    Column("devices", Packed, nullable=False),
 )

@@ -9,8 +9,8 @@ from sqlalchemy import func, select
 from results.report import Kind
 from results.rules.steps import Point
 from results.store.database import Database
-from results.store.overview import line_to
 from results.store.runs import finding_of
+from results.store.states import is_on, line_to
 from results.store.tables import findings, runs, timings
 
 MAX_RUNS = 120  # Of one op and device: more than a year of two sweeps a week.
@@ -46,10 +46,10 @@ class Timings:
         """Up to this run, in the order in which they began."""
         line = line_to(run_id)
         age = func.row_number().over(partition_by=timings.c["op", "device"], order_by=timings.c.run.desc())
-        own = select(timings, age.label("age")).join(line, timings.c.run == line.c.id).where(timings.c.op.in_(ops))
+        own = select(timings, age.label("age")).where(is_on(line, timings.c.run), timings.c.op.in_(ops))
         recent = own.subquery()
         query = select(recent, runs.c.commit).join(runs, runs.c.id == recent.c.run).where(recent.c.age <= MAX_RUNS)
-        slowdowns = select(findings).join(line, findings.c.run == line.c.id)
+        slowdowns = select(findings).where(is_on(line, findings.c.run))
         slowdowns = slowdowns.where(findings.c.kind == Kind.SLOWDOWN, findings.c.op.in_(ops)).order_by(findings.c.run)
         points = defaultdict(list)
         with self._database.read() as connection:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 
@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, select
 
 from results.records import from_data, to_data
 from results.regressions import Blame, Decision, Regression
-from results.report import FAILURES, Finding, Kind, Report, counts_against
+from results.report import FAILURES, Finding, Kind, Report, Verdict, counts_against
 from results.rules.triage import acceptance, excuse, excused, state_of
 from results.runs import Run
 from results.store.database import Database, chunks, insert_missing, now
@@ -61,6 +61,9 @@ class Triage:
         own = None if run.working_tree else run.head.sha
         return excused(report, made, lambda finding: culprits.get(finding.identity, own), started.date())
 
+    def excused_findings(self, run: Run, found: Iterable[Finding]) -> tuple[Finding, ...]:
+        return self.excused(Report(run=run, verdict=Verdict.PASS, findings=tuple(found))).findings
+
     def newest_run(self, library: str, branch: str | None = None) -> int | None:
         query = select(func.max(runs.c.id)).where(runs.c.library == library, runs.c.is_history)
         if branch:
@@ -69,11 +72,15 @@ class Triage:
             newest: int | None = connection.scalar(query.where(runs.c.verdict.is_not(None)))
         return newest
 
-    def regressions(self, library: str, branch: str | None = None) -> list[Regression]:
-        """On the way to the newest run of the library, or of one watched branch. The newest first."""
-        newest = self.newest_run(library, branch)
-        troubles = Overviews(self._database).troubles(newest) if newest else []
-        troubles = [each for each in troubles if each.finding.new]
+    def regressions(
+        self, library: str, branch: str | None = None, *, at: int | None = None, max_fixed: int | None = None
+    ) -> list[Regression]:
+        """On the way to a run, by default the newest of the library or of one watched branch. The newest first.
+
+        With `max_fixed`, only so many runs whose findings are all fixed are looked at.
+        """
+        newest = at or self.newest_run(library, branch)
+        troubles = Overviews(self._database).brought(newest, max_fixed) if newest else []
         run_ids = {each.opened_in for each in troubles} | {each.fixed_in for each in troubles if each.fixed_in}
         with self._database.read() as connection:
             seen = {
@@ -83,8 +90,11 @@ class Triage:
                     select(runs.c.id, runs.c.request, runs.c.finished_at).where(runs.c.id.in_(chunk))
                 )
             }
-            rows = connection.execute(select(blames.c.finding, blames.c.blame).where(blames.c.library == library))
-            blamed = {row.finding: from_data(Blame, row.blame) for row in rows}
+            blamed = {
+                row.finding: from_data(Blame, row.blame)
+                for chunk in chunks([each.id for each in troubles])
+                for row in connection.execute(select(blames).where(blames.c.finding.in_(chunk)))
+            }
         groups: dict[tuple[tuple[str, ...], bool], list[tuple[Trouble, Blame]]] = defaultdict(list)
         for trouble in troubles:
             run = seen[trouble.opened_in][0]
@@ -128,7 +138,8 @@ class Triage:
 
     def failed_cases(self, library: str) -> dict[str, set[str]]:
         """With the devices on which each did."""
-        query = select(findings).join(runs, runs.c.id == findings.c.run).where(runs.c.library == library)
+        query = select(findings.c["device", "rest"]).join(runs, runs.c.id == findings.c.run)
+        query = query.where(runs.c.library == library)
         query = query.where(findings.c.kind.in_([*FAILURES, Kind.FLAKY]), findings.c.opens | findings.c.new)
         found = defaultdict(set)
         with self._database.read() as connection:

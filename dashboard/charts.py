@@ -1,0 +1,163 @@
+"""Charts. Plotly renders links in its labels, so every name is escaped on the way in."""
+
+import math
+from collections.abc import Mapping, Sequence
+from html import escape
+from itertools import cycle, groupby
+from typing import Any
+from urllib.parse import quote
+
+import plotly.graph_objects as go
+import streamlit as st
+
+from dashboard.markup import Html, tag
+from results import wording
+from results.overview import TrendPoint
+from results.rules.levels import levels
+from results.rules.speedups import Spread
+from results.store.op_history import Sample
+
+BLUE, RED, GREY = "#3b82f6", "#ef4444", "#8b93a1"
+BAND = "rgba(59, 130, 246, 0.15)"
+LOOKS = (  # Each series differs in more than colour.
+    (BLUE, "solid", "circle"),
+    ("#f59e0b", "dash", "square"),
+    ("#14b8a6", "dot", "diamond"),
+    ("#a855f7", "dashdot", "triangle-up"),
+    ("#ec4899", "longdash", "x"),
+)
+RATIOS = (0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 30, 100)
+
+
+def sparkline(values: Sequence[float], least_range: float) -> Html:
+    """A mask, so that it takes the theme's colour and needs no Plotly. `least_range` keeps noise looking flat."""
+    if len(values) < 2:
+        return tag("span", style="spark blank")
+    middle, height = (max(values) + min(values)) / 2, max(max(values) - min(values), least_range)
+    points = " ".join(
+        f"{100 * place / (len(values) - 1):.1f},{12 - 20 * (value - middle) / height:.1f}"
+        for place, value in enumerate(values)
+    )
+    picture = (
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 100 24" preserveAspectRatio="none">'
+        f'<polyline points="{points}" fill="none" stroke="black" stroke-width="1.5" stroke-linejoin="round" '
+        'vector-effect="non-scaling-stroke"/></svg>'
+    )
+    return tag("span", style="spark", css=f'--picture: url("data:image/svg+xml,{quote(picture)}")')
+
+
+def over_commits(library: str, samples: Sequence[Sample], least_change: float, *, speedup: bool) -> None:
+    """A case's time or speedup with its noise band, steps, confirmed slowdowns and changes of environment."""
+    scale, unit = (1, "×") if speedup else (1000, " ms") if samples[-1].device_us >= 1000 else (1, " µs")
+    points = [(each, value / scale) for each in samples if (value := each.speedup if speedup else each.device_us)]
+    band: list[tuple[Any, Any]] = []
+    steps, shapes, notes = [], [], []
+    for number, (environment, group) in enumerate(groupby(points, lambda point: point[0].environment)):
+        own = list(group)
+        if number:
+            at = {"x": own[0][0].time, "y": 1, "yref": "paper", "yanchor": "bottom", "showarrow": False}
+            notes.append(at | {"text": "new toolchain", "hovertext": _text(environment), "font": {"size": 11}})
+            shapes.append(_rule(x=own[0][0].time))
+        for level in levels([value for _, value in own], least_change):
+            first, last = own[level.points[0]][0].time, own[level.points[-1]][0].time
+            band += [(first, level.low), (last, level.low), (last, level.high), (first, level.high), (None, None)]
+            steps += [own[level.points.start]] if level.points.start else []
+
+    def trace(name: str, which: Sequence[tuple[Sample, float]], **marker: Any) -> dict[str, Any]:
+        return {
+            "name": name,
+            "x": [each.time for each, _ in which],
+            "y": [value for _, value in which],
+            "customdata": [[each.run] for each, _ in which],
+            "hovertext": [f"<b>{y:,.4g}{unit}</b><br>{s.commit[:10]} {_text(s.subject[:70])}" for s, y in which],
+            "hoverinfo": "text",
+            "mode": "markers",
+            "marker": marker,
+        }
+
+    noise = {"name": "noise", "x": [x for x, _ in band], "y": [y for _, y in band], "hoverinfo": "skip"}
+    slower = [point for point in points if point[0].is_slowdown]
+    traces = [
+        noise | {"mode": "none", "fill": "toself", "fillcolor": BAND},
+        trace("run", points, color=BLUE, size=6),
+        trace("step", steps, color="#f59e0b", size=14, symbol="diamond-open", line={"width": 2}),
+        trace("slowdown", slower, color=RED, size=10, symbol="x"),
+    ]
+    layout = {"shapes": shapes, "annotations": notes, "yaxis": {"ticksuffix": unit}, "xaxis": {"type": "date"}}
+    _draw("speedup" if speedup else "time", traces, layout, library=library)
+
+
+def coverage_trend(library: str, trend: Sequence[TrendPoint], devices: Sequence[str]) -> None:
+    traces = []
+    for device, (colour, dash, symbol) in zip(devices, cycle(LOOKS)):
+        own = [(point, totals) for point in trend if (totals := point.devices.get(device)) and totals.statements]
+        traces.append(
+            {
+                "name": _text(device),
+                "x": [point.time for point, _ in own],
+                "y": [totals.coverage for _, totals in own],
+                "customdata": [[point.run] for point, _ in own],
+                "hovertext": [f"{_text(device)}: {wording.percent(t.executed, t.statements, 1)}" for _, t in own],
+                "hoverinfo": "text",
+                "mode": "lines+markers" if len(own) < 40 else "lines",
+                "line": {"color": colour, "dash": dash, "width": 2, "shape": "hv"},
+                "marker": {"symbol": symbol, "size": 7},
+            }
+        )
+    shares = [y for each in traces for y in each["y"]] or [1]  # type: ignore[attr-defined]
+    axis = {"tickformat": ".1~%", "range": [min(shares) - 0.01, min(1.004, max(shares) + 0.01)]}
+    _draw("coverage", traces, {"yaxis": axis, "xaxis": {"type": "date"}, "height": 230}, library=library)
+
+
+def spreads(by_device: Mapping[str, Spread], target: float) -> None:
+    names = [_text(device) for device in by_device]
+    cuts = {"lowerfence": 0, "q1": 4, "median": 9, "q3": 14, "upperfence": 18}
+    boxes = {name: [each.twentieths[place] for each in by_device.values()] for name, place in cuts.items()}
+    look = {"type": "box", "orientation": "h", "fillcolor": BAND, "line": {"color": BLUE, "width": 1.5}, "width": 0.5}
+    means = {
+        "x": [each.mean for each in by_device.values()],
+        "marker": {"color": "#f59e0b", "symbol": "diamond", "size": 10},
+    }
+    traces = [
+        boxes | look | {"y": names, "name": "half of the ops; whiskers 5% to 95%", "xhoverformat": ".2f"},
+        means | {"y": names, "mode": "markers", "name": "geometric mean", "hovertemplate": "%{x:.2f}×<extra></extra>"},
+    ]
+    label = {"y": 1, "yref": "paper", "yanchor": "bottom", "showarrow": False, "font": {"size": 11}}
+    marks = {1: "reference", target: f"target {target:g}×"}
+    layout = {
+        "xaxis": {"type": "log", "tickvals": RATIOS, "ticktext": [f"{ratio:g}×" for ratio in RATIOS], "showgrid": True},
+        "yaxis": {"type": "category", "autorange": "reversed", "showgrid": False},
+        "shapes": [_rule(x=at) for at in marks],
+        "annotations": [label | {"x": math.log10(at), "text": text} for at, text in marks.items()],
+        "height": 100 + 48 * len(names),
+    }
+    _draw("spread", traces, layout)
+
+
+def _rule(x: object) -> dict[str, Any]:
+    look = {"color": GREY, "dash": "dash", "width": 1}
+    return {"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper", "line": look, "layer": "below"}
+
+
+def _text(text: str) -> str:
+    return escape(text, quote=False)
+
+
+def _draw(name: str, traces: Sequence[dict[str, Any]], layout: dict[str, Any], library: str | None = None) -> None:
+    """With `library`, a click on a point opens its run."""
+    key = f"chart-{name}"
+
+    def open_run() -> None:
+        if points := [point for point in st.session_state[key].selection.points if point.get("customdata")]:
+            kept = {name: st.query_params[name] for name in ("branch", "op", "device") if name in st.query_params}
+            run = points[0]["customdata"][0]
+            st.query_params.from_dict({"page": "runs", "library": library or "", "run": str(run)} | kept)
+
+    usual = {"height": 290, "margin": {"l": 0, "r": 8, "t": 22, "b": 0}, "dragmode": False, "hovermode": "closest"}
+    usual |= {
+        "showlegend": True,
+        "legend": {"orientation": "h", "y": 0, "yref": "container", "yanchor": "bottom", "x": 0},
+    }
+    figure = go.Figure([trace for trace in traces if trace["y"]], usual | layout)
+    clicks: dict[str, Any] = {"on_select": open_run, "selection_mode": "points"} if library else {}
+    st.plotly_chart(figure, key=key, config={"displayModeBar": False}, **clicks)

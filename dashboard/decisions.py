@@ -1,0 +1,111 @@
+"""Signing in with a maintainer's token, and decisions, which go through the farm's API under that token."""
+
+import os
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import httpx
+import streamlit as st
+
+from dashboard.markup import code, div, notice, quiet
+from results.report import Finding
+from results.store.database import now
+
+USUAL_QUARANTINE = timedelta(days=14)
+
+
+class Refused(Exception):
+    pass
+
+
+def signed_in() -> str | None:
+    """Who is. The token comes from the link that `kernelfarm dashboard` prints, or from the farm's own port."""
+    state = st.session_state
+    offered = st.query_params.pop("token", None)
+    if offered or "who" not in state:
+        state.who = None
+        try:
+            if token := offered or st.context.headers.get("X-Kernelfarm-Token"):
+                _sign_in(token)
+        except Refused as error:
+            if offered:  # A reader's token at the port is no mistake.
+                st.html(notice(f"! This link does not sign you in: {error}"))
+    who: str | None = state.who
+    return who
+
+
+@st.dialog("Sign in")
+def sign_in() -> None:
+    with st.form("sign-in", border=False):
+        token = _token_field()
+        if st.form_submit_button("Sign in", type="primary"):
+            _submit(token)
+
+
+def sign_out() -> None:
+    st.session_state.who = st.session_state.token = None
+
+
+@st.dialog("Accept this commit's cost")
+def accept(library: str, commit: str, subject: str) -> None:
+    st.html(div(div(code(commit[:10]), " ", subject), quiet("Its slowdowns, added work and lost tests stop counting.")))
+    with st.form("accept", border=False):
+        reason, token = st.text_input("Reason", max_chars=500), _token_field()
+        if st.form_submit_button("Accept", type="primary"):
+            _submit(token, "/acceptances", library, {"commit": commit, "reason": reason})
+
+
+@st.dialog("Quarantine a flaky case", width="medium")
+def quarantine(library: str, findings: Sequence[Finding]) -> None:
+    today, cases = now().date(), list(dict.fromkeys(each.case for each in findings))
+    case = st.selectbox("Case", cases)
+    with st.form("quarantine", border=False):
+        devices = sorted({each.device for each in findings if each.case == case})
+        device = st.selectbox("Device", devices, index=None, placeholder="All devices")
+        until = st.date_input("Its failures do not count until", today + USUAL_QUARANTINE, min_value=today)
+        reason, token = st.text_input("Reason", max_chars=500), _token_field()
+        if st.form_submit_button("Quarantine", type="primary"):
+            body = {"case": case, "device": device, "until": str(until), "reason": reason}
+            _submit(token, "/quarantines", library, body)
+
+
+def _token_field() -> str | None:
+    if st.session_state.get("who"):
+        return None
+    token = st.text_input("A maintainer's token", type="password", autocomplete="current-password")
+    st.caption("A farm's operator makes one with `kernelfarm token add`. `kernelfarm dashboard` prints its own.")
+    return token
+
+
+def _submit(token: str | None, path: str = "", library: str = "", body: dict[str, Any] | None = None) -> None:
+    try:
+        if body and not body["reason"].strip():
+            raise Refused("a decision needs a reason")
+        if token is not None:
+            _sign_in(token.strip())
+        if body:
+            _call("POST", path, st.session_state.token, params={"library": library}, json=body)
+    except Refused as error:
+        st.html(notice(f"✗ {error}", tone="bad"))
+    else:
+        st.rerun()
+
+
+def _sign_in(token: str) -> None:
+    st.session_state.who, st.session_state.token = _call("GET", "/me", token)["name"], token
+
+
+def _call(method: str, path: str, token: str, **request: Any) -> Any:
+    if not token or not token.isascii() or not token.isprintable():
+        raise Refused("this needs a maintainer's token")
+    try:
+        with httpx.Client(base_url=f"{os.environ['KERNELFARM_DESK']}/api/v1", trust_env=False, verify=False) as client:
+            answer = client.request(method, path, headers={"Authorization": f"Bearer {token}"}, timeout=60, **request)
+        if answer.status_code == httpx.codes.UNAUTHORIZED:
+            sign_out()
+        if answer.is_error:
+            raise Refused(answer.json()["detail"])
+        return answer.json()
+    except (httpx.HTTPError, ValueError) as error:
+        raise Refused("the farm's API does not answer; try again") from error

@@ -1,0 +1,171 @@
+"""How is this op doing? Its figures on each device, its times over commits, its benchmarks and its accuracy cases."""
+
+from collections import defaultdict
+
+import streamlit as st
+
+from dashboard import charts, evidence, signs
+from dashboard.address import here, pills
+from dashboard.cards import device_head
+from dashboard.markup import Html, div, empty, heading, ink, link, quiet, span, tag, title
+from dashboard.place import Place
+from dashboard.table import Cell, Column, table
+from results import overview, wording
+from results.records import Origin, Outcome
+from results.report import Benchmark
+from results.store.op_history import CaseState, OpHistory
+from results.store.triage import Triage
+
+OUTCOMES = {
+    Outcome.PASSED: ("✓", "good"),
+    Outcome.SKIPPED: ("⊘", "plain"),
+    Outcome.UNSUPPORTED: ("⊘", "plain"),
+    "flaky": ("!", "warn"),
+}
+Across = dict[str, Benchmark]  # One case, by device.
+
+
+def show(place: Place) -> None:
+    state = place.overview
+    if not state.ops:
+        return empty("No op has been measured up to this run", "This runs them all.", "kernelfarm run --ops all")
+    usual = next((op for (op, _), cell in state.cells.items() if cell.summary.failed), state.ops[0])
+    with st.container(horizontal=True, vertical_alignment="center"):
+        head = st.container()
+        op = place.address.select("op", "Op", state.ops, usual, clears=["case"])
+    with head:
+        title(op, place.as_of())
+    cells = {each.device: cell for each in state.devices if (cell := state.cells.get((op, each.device)))}
+    devices = [each.device for each in state.devices]
+    device = place.address.choice("device", devices, max(cells, key=lambda name: cells[name].summary.is_wrong))
+    st.html(div(*(_card(place, each, cells.get(each.device)) for each in state.devices), style="cards"))
+    _open_findings(place, op)
+
+    history = OpHistory(place.database, op)
+    timed = {name: history.benchmarks(cell.speed_run, name) for name, cell in cells.items() if cell.speed_run}
+    if any(timed.values()):
+        _benchmarks(place, timed, cells)
+    st.html(div(heading(f"On {device}"), pills("device", {d: d for d in devices}, device, case=None), style="section"))
+    if not (cell := cells.get(device)):
+        return empty(f"{op} has not run on {device}")
+    _over_commits(place, history, cell, timed.get(device, []))
+    _cases(place, history, cell)
+
+
+def _card(place: Place, device: overview.DeviceSummary, cell: overview.Cell | None) -> Html:
+    if not cell:
+        return div(device_head(device), signs.NOT_RUN, style="card")
+    own, state = cell.summary, place.overview
+    facts = {
+        "Accuracy": signs.accuracy(own),
+        "Speedup": signs.speedup(own, own.speedup),
+        "Coverage": signs.coverage(own.executed, own.statements),
+    }
+    stale = ink(f"{signs.STALE} stale", "warn") if state.is_stale(cell.accuracy_run or cell.run) else ""
+    its_run = link(place.url("runs", run=cell.run, op=own.op, device=own.device), f"Run {cell.run} →")
+    rows = (part for name, figure in facts.items() for part in (quiet(name), span(figure)))
+    foot = div(quiet(state.runs[cell.run].head.short), stale, its_run, style="card-foot")
+    return div(device_head(device), div(*rows, style="facts"), foot, style="card")
+
+
+def _open_findings(place: Place, op: str) -> None:
+    by_run = defaultdict(list)
+    for trouble in place.overviews.unfixed(place.entry.run.id, op=op):
+        by_run[trouble.opened_in].append(trouble.finding)
+    blocks = []
+    for entry in filter(None, map(place.journal.get, list(by_run)[:10])):
+        own = Triage(place.database).excused_findings(entry.run, by_run[entry.run.id])
+        since = quiet("Since " if any(each.new for each in own) else "Older than ")
+        origin = div(since, place.run_link(entry.run, op=op), " ", entry.run.head.subject)
+        blocks.append(
+            div(origin, *(evidence.block(place, g, entry.run.id) for g in evidence.grouped(own)), style="card")
+        )
+    if blocks:
+        st.html(div(heading("Open findings"), *blocks, style="stack"))
+
+
+def _benchmarks(place: Place, timed: dict[str, list[Benchmark]], cells: dict[str, overview.Cell]) -> None:
+    across: dict[str, Across] = defaultdict(dict)
+    for device, benchmarks in timed.items():
+        for each in benchmarks:
+            across[each.case][device] = each
+
+    def speedup(row: Across, device: str) -> float | None:
+        return row[device].speedup if device in row and not cells[device].summary.is_wrong else None
+
+    def cell(row: Across, device: str) -> Html:
+        if not (own := row.get(device)):
+            return Cell(tag("td", span(signs.NOT_RUN)))
+        if own.launches is not None:
+            figure, aside = wording.count(own.launches, "launch"), f"{wording.size(own.bytes_moved)} moved ≈"
+        else:
+            figure = quiet("not passing") if cells[device].summary.is_wrong else signs.ratio(own.speedup)
+            aside = wording.duration(own.device_us) if own.device_us else ""
+        content = link(here(device=device, case=own.case), span(figure), quiet(aside))
+        return Cell(tag("td", content, css=signs.heat(speedup(row, device))))
+
+    def first(row: Across) -> Benchmark:
+        return next(iter(row.values()))
+
+    def column(device: str) -> Column[Across]:
+        return Column(device, lambda row: speedup(row, device), lambda row: cell(row, device), unit="speedup")
+
+    def shape(row: Across) -> Html:
+        own = first(row)
+        text = own.shape or own.case.rpartition("::")[2]
+        return tag("span", text, " ", quiet(own.dtype or "") if own.shape else "", title=own.case)
+
+    columns = [Column("Shape and dtype", lambda row: first(row).case, shape), *map(column, timed)]
+    is_counted = all(cells[device].summary.origin is Origin.INTERPRETED for device in timed)
+    name = "Work by shape and dtype" if is_counted else "Speedup by shape and dtype"
+    aside = "counted under the interpreter, which gives no times" if is_counted else "over the reference"
+    rows = list(across.values())
+    table(place.address, "benchmarks", rows, columns, title=name, aside=aside, style="matrix wide", at_once=15)
+
+
+def _over_commits(place: Place, history: OpHistory, cell: overview.Cell, benchmarks: list[Benchmark]) -> None:
+    own, timed = cell.summary, sorted((each for each in benchmarks if each.device_us), key=lambda e: e.speedup or 0)
+    if not timed or own.origin is not Origin.MEASURED:
+        why = {
+            Origin.INTERPRETED: "This device is interpreted. Times come from a card.",
+            Origin.IMPORTED: "Imported results have no line of commits.",
+        }
+        return empty("No times over commits", why.get(own.origin, "A benchmark of this op would give them."))
+    cases = [each.case for each in benchmarks if each.device_us]
+    case = place.address.select("case", "Benchmark case", cases, timed[0].case, width="stretch")
+    samples = history.samples(place.entry.run.id, own.device, case)
+    for column, name in zip(st.columns(2, gap="large"), ("Time", "Speedup"), strict=True):
+        with column:
+            st.html(div(tag("h3", f"{name} over commits"), quiet("A point opens its run"), style="heading"))
+            if any(each.speedup or name == "Time" for each in samples):
+                charts.over_commits(
+                    place.library, samples, place.entry.run.settings.least_change, speedup=name != "Time"
+                )
+            else:
+                empty("No speedup", "That takes a reference, and a result that is right.")
+
+
+def _cases(place: Place, history: OpHistory, cell: overview.Cell) -> None:
+    own = cell.summary
+    cases = history.cases(cell.accuracy_run, own.device) if cell.accuracy_run else []
+
+    def outcome(case: CaseState) -> Html:
+        sign, tone = OUTCOMES.get(case.outcome, ("✗", "bad"))
+        return ink(f"{sign} {case.outcome}", tone)
+
+    columns: list[Column[CaseState]] = [
+        Column("Outcome", lambda each: each.outcome, outcome, "tight"),
+        Column("Case", lambda each: each.case, style="code"),
+        Column("Message", lambda each: each.message, lambda each: " ".join(each.message.split())[:200], "code"),
+    ]
+    none = "Only totals are stored" if cell.accuracy_run else "Its accuracy has not been tested here"
+    table(
+        place.address,
+        "cases",
+        cases,
+        columns,
+        title="Accuracy cases",
+        aside=wording.accuracy(own),
+        none=none,
+        at_once=10,
+    )

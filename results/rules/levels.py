@@ -1,0 +1,48 @@
+"""Splits a case's times into stretches of one level each, with the noise around it. For reading, not for verdicts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from math import exp, log, log1p, sqrt
+from statistics import median
+
+from results.rules.steps import ERROR_OF_MEDIAN, LEVEL_POINTS, MAD_OF_DIFFERENCES
+
+BAND = 2  # Standard deviations: about 19 of 20 points lie inside.
+STEP_FACTOR = 4  # Errors of the difference. High, since the best of all cuts is tried.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Level:
+    points: range
+    low: float
+    middle: float
+    high: float
+
+
+def levels(values: Sequence[float], least_change: float) -> list[Level]:
+    """For positive values of one environment, the oldest first. None if they are too few to show their noise."""
+    if len(values) < LEVEL_POINTS:
+        return []
+    logs = [log(value) for value in values]
+    deviation = median(abs(after - before) for before, after in pairwise(logs)) / MAD_OF_DIFFERENCES
+    sums = [0, *accumulate(logs)]
+
+    def split(start: int, stop: int) -> list[range]:
+        def contrast(cut: int) -> float:
+            left, right = cut - start, stop - cut
+            gap = (sums[stop] - sums[cut]) / right - (sums[cut] - sums[start]) / left
+            return abs(gap) / sqrt(1 / left + 1 / right)
+
+        if cuts := range(start + LEVEL_POINTS, stop - LEVEL_POINTS + 1):
+            cut = max(cuts, key=contrast)
+            noise = STEP_FACTOR * ERROR_OF_MEDIAN * deviation * sqrt(1 / (cut - start) + 1 / (stop - cut))
+            if abs(median(logs[cut:stop]) - median(logs[start:cut])) > max(log1p(least_change), noise):
+                return split(start, cut) + split(cut, stop)
+        return [range(start, stop)]
+
+    middles = [(points, median(logs[points.start : points.stop])) for points in split(0, len(logs))]
+    return [
+        Level(points=points, low=exp(at - BAND * deviation), middle=exp(at), high=exp(at + BAND * deviation))
+        for points, at in middles
+    ]

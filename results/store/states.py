@@ -1,0 +1,170 @@
+"""The latest figures of every op and file at a run, in a time that does not grow with the history.
+
+A run covers only some ops, so its state is that of the run before it with its own figures laid over. Every so often a
+branch's state is kept as a snapshot, and reading starts from the nearest.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import CTE, ColumnElement, Connection, Table, delete, exists, insert, select
+
+from results.report import Kind
+from results.rules.performance import summarise_speedups
+from results.store.database import Database
+from results.store.details import mask, records
+from results.store.tables import benchmarks, coverages, findings, op_summaries, removals, runs, snapshots, trends
+
+SNAPSHOT_RUNS = 25
+SNAPSHOT_ROWS = 2_000  # So a sweep of a large library gets one at once.
+RUNS_AT_ONCE = 50
+IS_SUMMED_UP = runs.c.is_history & runs.c.verdict.is_not(None)
+NOT_SUMMED_UP = ~exists().where(trends.c.run == runs.c.id)
+
+# Each job's figures start with the run that measured them.
+ACCURACY = ("run", "passed", "failed", "skipped", "flaky", "unsupported", "status")
+SPEED = ("run", "benchmarks", "speedup", "worst_speedup", "by_dtype", "bandwidth")
+COVERAGE = ("run", "statements", "executed")
+
+
+@dataclass(kw_only=True)
+class State:
+    """Plain lists, since thousands are read for each page."""
+
+    # By device and op: origin, latest run, and ACCURACY, SPEED and COVERAGE or None.
+    cells: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
+    # By device and file: run, blob, whether all ops ran on this text, and executed, missed and unmeasured as hex masks.
+    files: dict[str, dict[str, list[Any]]] | None = None  # None where they were not asked for.
+    environments: dict[str, Any] = field(default_factory=dict)
+    misses: int = 0
+    runs_since: int = 0  # Since the last snapshot.
+    rows_since: int = 0
+
+
+def line_to(run_id: int, *, to_snapshot: bool = False) -> CTE:
+    """The run, and those before it on its branch."""
+    line = select(runs.c.id, runs.c.previous).where(runs.c.id == run_id).cte("line", recursive=True)
+    earlier = select(runs.c.id, runs.c.previous).join(line, runs.c.id == line.c.previous)
+    return line.union_all(earlier.where(~exists().where(snapshots.c.run == line.c.id)) if to_snapshot else earlier)
+
+
+def is_on(line: CTE, run: ColumnElement[int]) -> ColumnElement[bool]:
+    """The `+ 0` keeps the planner from probing an index once for each run of a long line."""
+    return (run + 0).in_(select(line.c.id))
+
+
+def state_at(connection: Connection, run_id: int, *, files: bool = False) -> State:
+    ids = sorted(connection.scalars(select(line_to(run_id, to_snapshot=True).c.id)))
+    wanted = [snapshots.c.figures, *([snapshots.c.files] if files else [])]
+    kept = connection.execute(select(*wanted).where(snapshots.c.run.in_(ids[:1]))).first()
+    state = State(**kept.figures, files=kept.files if files else None) if kept else State(files={} if files else None)
+    return advance(connection, state, ids[1:] if kept else ids)
+
+
+def advance(connection: Connection, state: State, ids: Sequence[int]) -> State:
+    """Lays these runs over the state, in this order."""
+    for start in range(0, len(ids), RUNS_AT_ONCE):
+        part = ids[start : start + RUNS_AT_ONCE]
+        summaries, removed = _by_run(connection, op_summaries, part), _by_run(connection, removals, part)
+        timed = select(benchmarks.c["run", "op", "device", "by_dtype", "bandwidth"]).where(benchmarks.c.run.in_(part))
+        speeds = {(run, op, device): rest for run, op, device, *rest in connection.execute(timed)}
+        conclusions = dict(connection.execute(select(runs.c.id, runs.c.conclusion).where(runs.c.id.in_(part))).all())
+        for run_id in part:
+            for row in summaries[run_id]:
+                _lay_over(state, row._asdict(), speeds.get((run_id, row.op, row.device), ("{}", None)))
+            for row in removed[run_id]:
+                for cells in state.cells.values():
+                    cells.pop(row.op, None)
+            conclusion = conclusions[run_id] or {}
+            state.environments |= dict(conclusion.get("environments", ()))
+            state.misses += conclusion.get("selection_misses") or 0
+            state.runs_since += 1
+            state.rows_since += len(summaries[run_id])
+        if state.files is not None:
+            _lay_files_over(connection, state.files, part)
+    return state
+
+
+def _by_run(connection: Connection, table: Table, ids: Sequence[int], *where: Any) -> dict[int, list[Any]]:
+    rows = defaultdict(list)
+    for row in connection.execute(select(table).where(table.c.run.in_(ids), *where)):
+        rows[row.run].append(row)
+    return rows
+
+
+def _lay_over(state: State, row: dict[str, Any], speed: Sequence[Any]) -> None:
+    row |= {"by_dtype": json.loads(speed[0]), "bandwidth": speed[1]}
+    cell = state.cells.setdefault(row["device"], {}).setdefault(row["op"], [None] * 5)
+    cell[:2] = row["origin"], row["run"]
+    for place, names in enumerate((ACCURACY, SPEED, COVERAGE), 2):
+        if row[names[1]] is not None:  # That job ran.
+            cell[place] = [row[name] for name in names]
+
+
+def _lay_files_over(connection: Connection, files: dict[str, dict[str, list[Any]]], ids: Sequence[int]) -> None:
+    """A run of some ops adds to what others executed in the same text, but for the lines that it found lost."""
+    drops = _by_run(connection, findings, ids, findings.c.kind + "" == Kind.COVERAGE_DROP)
+    query = select(coverages, runs.c.request).join(runs).where(coverages.c.run.in_(ids))
+    for row in connection.execute(query.order_by(coverages.c.run)):
+        whole = {device for device, plan in row.request["plans"].items() if plan.get("everything")}
+        whole = set() if row.request.get("cases") else whole & set(row.files["device"])
+        files |= {device: {} for device in whole}
+        lost: dict[tuple[str, str], int] = defaultdict(int)
+        for drop in drops[row.run]:
+            lost[drop.device, drop.rest.get("file")] |= mask(drop.rest.get("lines", ()))
+        for each in records(row.files):
+            device, path = each["device"], each["file"]
+            own = [row.run, each["blob"], device in whole, each["executed"], each["missed"], each["unmeasured"]]
+            if (old := files.setdefault(device, {}).get(path)) and old[1] == each["blob"]:
+                ran = int(own[3], 16) | int(old[3], 16) & ~lost.get((device, path), 0)
+                own[2:] = old[2], f"{ran:x}", *(f"{int(bits, 16) & ~ran:x}" for bits in own[4:])
+            files[device][path] = own
+
+
+def is_wrong(accuracy: Sequence[Any] | None) -> bool:
+    return bool(accuracy and (accuracy[2] or accuracy[6] not in (None, "passed")))
+
+
+def totals(cells: dict[str, list[Any]]) -> dict[str, Any]:
+    """Of one device. A speedup from an earlier run does not outlive the op's accuracy."""
+    accuracy = [cell[2] for cell in cells.values() if cell[2]]
+    coverage = [cell[4] for cell in cells.values() if cell[4]]
+    return {
+        "passed": sum(each[1] for each in accuracy),
+        "failed": sum(each[2] or 0 for each in accuracy),
+        "speedup": summarise_speedups(cell[3][2] for cell in cells.values() if cell[3] and not is_wrong(cell[2]))[0],
+        "statements": sum(each[1] for each in coverage),
+        "executed": sum(each[2] or 0 for each in coverage),
+    }
+
+
+def sum_up(connection: Connection, which: ColumnElement[bool]) -> None:
+    """Writes the trends of these runs, and the snapshots that are due."""
+    query = select(runs.c.id, runs.c.previous, runs.c.request).where(which, IS_SUMMED_UP).order_by(runs.c.id)
+    state, last = State(), -1
+    for run in connection.execute(query).all():
+        for table in (snapshots, trends):
+            connection.execute(delete(table).where(table.c.run == run.id))
+        follows = run.previous == last
+        state = advance(connection, state, [run.id]) if follows else state_at(connection, run.id, files=True)
+        last = run.id
+        devices = {device: totals(cells) for device, cells in state.cells.items() if cells}
+        time = datetime.fromisoformat(run.request["head"]["time"])
+        connection.execute(insert(trends), {"run": run.id, "time": time, "devices": devices})
+        if state.runs_since >= SNAPSHOT_RUNS or state.rows_since >= SNAPSHOT_ROWS:
+            figures = {"cells": state.cells, "environments": state.environments, "misses": state.misses}
+            connection.execute(insert(snapshots), {"run": run.id, "figures": figures, "files": state.files})
+            state.runs_since = state.rows_since = 0
+
+
+def catch_up(database: Database) -> None:
+    """For the runs that an earlier version stored. Without it they read the same, but slowly and with no trend."""
+    with database.read() as connection:
+        ids = list(connection.scalars(select(runs.c.id).where(IS_SUMMED_UP, NOT_SUMMED_UP).order_by(runs.c.id)))
+    for start in range(0, len(ids), RUNS_AT_ONCE):  # Keeps the write lock short.
+        with database.write() as connection:
+            sum_up(connection, runs.c.id.in_(ids[start : start + RUNS_AT_ONCE]))
