@@ -88,7 +88,7 @@ def over_commits(library: str, samples: Sequence[Sample], least_change: float, *
 
 
 def coverage_trend(library: str, trend: Sequence[TrendPoint], devices: Sequence[str]) -> None:
-    traces = []
+    traces: list[dict[str, Any]] = []
     for device, (colour, dash, symbol) in zip(devices, cycle(LOOKS)):
         own = [(point, totals) for point in trend if (totals := point.devices.get(device)) and totals.statements]
         traces.append(
@@ -104,7 +104,7 @@ def coverage_trend(library: str, trend: Sequence[TrendPoint], devices: Sequence[
                 "marker": {"symbol": symbol, "size": 7},
             }
         )
-    shares = [y for each in traces for y in each["y"]] or [1]  # type: ignore[attr-defined]
+    shares = [y for each in traces for y in each["y"]] or [1]
     axis = {"tickformat": ".1~%", "range": [min(shares) - 0.01, min(1.004, max(shares) + 0.01)]}
     _draw("coverage", traces, {"yaxis": axis, "xaxis": {"type": "date"}, "height": 230}, library=library)
 
@@ -118,7 +118,7 @@ def spreads(by_device: Mapping[str, Spread], target: float) -> None:
         "x": [each.mean for each in by_device.values()],
         "marker": {"color": "#f59e0b", "symbol": "diamond", "size": 10},
     }
-    traces = [
+    traces: list[dict[str, Any]] = [
         boxes | look | {"y": names, "name": "half of the ops; whiskers 5% to 95%", "xhoverformat": ".2f"},
         means | {"y": names, "mode": "markers", "name": "geometric mean", "hovertemplate": "%{x:.2f}×<extra></extra>"},
     ]

@@ -45,7 +45,7 @@ class Matrix:
             badness = {op: self._badness(op, devices) for op in place.overview.ops if wanted in op.lower()}
             ops = sorted((op for op in badness if not hide or badness[op][0]), key=badness.__getitem__, reverse=True)
             download("ops", lambda: self._rows(ops, devices))
-        columns = [Column(wording.count(len(ops), "op"), str, place.op_link), *map(self._column, devices)]
+        columns = [Column[str](wording.count(len(ops), "op"), str, place.op_link), *map(self._column, devices)]
         none = "No op has that in its name." if not badness else "Every op is healthy."
         table(place.address, "ops", ops, columns, none=none, at_once=OPS_AT_ONCE, style="matrix")
         st.html(signs.legend())

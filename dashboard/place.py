@@ -44,15 +44,15 @@ class Place:
     def run_link(self, run: Run, **values: object) -> Html:
         return link(self.url("runs", run=run.id, **values), code(run.head.short or f"run {run.id}"))
 
-    def as_of(self) -> Html:
+    def as_of(self, *, verdict: bool = False) -> Html:
         """The line under a page's title."""
         run, finished = self.entry.run, self.entry.finished_at
         latest = link(self.url(self.address.text("page") or "overview", run=None), "Back to the latest →")
         return joined(
             [
-                verdict_badge(self.entry),
-                quiet("as of") if self.is_pinned else "",
-                self.run_link(run),
+                verdict_badge(self.entry) if verdict else "",
+                quiet("As of") if not verdict else "",
+                self.run_link(run) if run.head.sha else "",
                 run.head.subject,
                 quiet("· ", ago(finished)) if finished and not run.imported else "",
                 span("· ", latest) if self.is_pinned else "",

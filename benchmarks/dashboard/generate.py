@@ -8,25 +8,26 @@ each device from the start, and every sweep reports that again. Half way through
 
 import argparse
 import contextlib
+import gc
 import random
 from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Table, insert, true
+from sqlalchemy import Connection, Dialect, Insert, Table, column, insert, table, true
 
-from benchmarks.dashboard.library import DTYPES, SHAPES, Op, digest, environment, make_ops
+from benchmarks.dashboard.library import Op, digest, environment, job_results, make_ops, packed
 from results import wording
 from results.plan import Plan
-from results.records import JobKind, Results, Settings, Task, to_data
+from results.records import JobKind, Settings, Task, to_data
 from results.report import Clock, Finding, Kind, Report, Slowdown, Verdict, counts_against
-from results.rules.performance import summarise_speedups
 from results.rules.verdict import command
 from results.runs import Commit, Run, Side, Source
 from results.store import details, states, tables
-from results.store.database import Database, insert_missing, now
+from results.store.database import Database, now
 from results.store.runs import FINDING_COLUMNS
 
 LIBRARY = "generated"
@@ -36,6 +37,7 @@ COMMIT_GAP = timedelta(days=365) / 4700
 COMMITS_A_SWEEP = 45
 KEPT = timedelta(days=90)  # The default of `keep_days`.
 OPS_A_JOB = 100
+DRAWS = 5  # Of an op's times at one level. Packing them anew for each run would take most of the time.
 TRACEBACK = "".join(f'  File "tests/accuracy_utils.py", line {n}, in assert_close_{n}\n' for n in range(20))
 
 
@@ -44,11 +46,13 @@ class Generator:
         self._connection = connection
         self._chance = random.Random(0)
         self._ops = make_ops(ops, DEVICES, self._chance)
-        self._names = {op.name: [op.case(number).id for number in op.timed] for op in self._ops}
+        self._names = [op.name for op in self._ops]
         self._rows: dict[Table, list[dict[str, Any]]] = defaultdict(list)
         self._run = self._job = self._finding = 0
         self._open: dict[str, list[tuple[int, Finding]]] = defaultdict(list)  # By op.
         self._mends: dict[int, list[Op]] = defaultdict(list)  # By commit.
+        self._timed: dict[object, tuple[dict[str, Any], bytes, dict[str, Any]]] = {}
+        self._jobs: dict[object, tuple[bytes, bytes | None, bytes | None]] = {}
 
     def write(self, commits: int) -> None:
         chance, start = self._chance, now() - COMMIT_GAP * commits
@@ -70,6 +74,8 @@ class Generator:
                 self._write_run(line[-2:], ops, triton, planted, mended)
             if number % COMMITS_A_SWEEP == 0:
                 self._write_run(line[-COMMITS_A_SWEEP - 1 :], self._ops, triton, [] if number else self._old(), [])
+                self._flush()
+        self._flush()
         states.sum_up(self._connection, true())
 
     def _old(self) -> list[Finding]:
@@ -79,7 +85,7 @@ class Generator:
     def _plant(self, number: int, op: Op) -> list[Finding]:
         chance, device = self._chance, self._chance.choice(DEVICES)
         if number % 40 == 0:
-            found = [_slowdown(op, device, case, op.reference[n]) for n, case in enumerate(self._names[op.name][:6])]
+            found = [_slowdown(op, device, case, op.reference[n]) for n, case in enumerate(op.benchmarks[:6])]
             op.slowness[device] *= 1.2
         elif number % 25 == 0:
             found = [each for where in DEVICES[: chance.randint(1, 4)] for each in _failures(op, where, 4)]
@@ -143,88 +149,63 @@ class Generator:
             for op in ops:
                 self._add_figures(op, device, words)
             for first in range(0, len(ops), OPS_A_JOB):
-                self._add_jobs(ops[first : first + OPS_A_JOB], device, to_data(its), head.time, is_sweep)
-        for table in tables.metadata.sorted_tables:
-            if batch := rows.pop(table, None):
-                if table is tables.sources:
-                    insert_missing(self._connection, table, batch)
-                else:
-                    self._connection.execute(insert(table), batch)
+                self._add_jobs(ops[first : first + OPS_A_JOB], device, packed(to_data(its)), head.time, is_sweep)
+
+    def _flush(self) -> None:
+        for target in tables.metadata.sorted_tables:
+            if batch := self._rows.pop(target, None):
+                self._connection.execute(_bulk_insert(target), batch)
 
     def _add_figures(self, op: Op, device: str, environment: str) -> None:
-        draw, key, names = (
-            self._chance.random,
-            {"run": self._run, "op": op.name, "device": device},
-            self._names[op.name],
-        )
+        key = {"run": self._run, "op": op.name, "device": device}
         failed = sum(each.device == device and each.kind is Kind.FAILURE for _, each in self._open[op.name])
-        places = range(len(names))
-        reference = [time * (0.99 + 0.02 * draw()) for time in op.reference]
-        times = [time * op.slowness[device] * (0.97 + 0.03 * (draw() + draw())) for time in op.reference]
-        speedups = [None if failed else theirs / ours for theirs, ours in zip(reference, times, strict=True)]
-        cases: details.Columns = {
-            "op": [op.name for _ in places],
-            "device": [device for _ in places],
-            "case": names,
-            "dtype": [DTYPES[place % 3] for place in places],
-            "shape": [SHAPES[place // 3] for place in places],
-            "device_us": times,
-            "host_us": [20 + 10 * draw() for _ in places],
-            "reference_us": reference,
-            "speedup": speedups,
-            "gigabytes_per_second": [1500 * 4 ** (place // 3) / time for place, time in enumerate(times)],
-            "standing": ["same code" for _ in places],
-            "pairs": [0 for _ in places],
-            "position": [DEVICES.index(device) * 200_000 + number for number in op.timed],
-        }
-        self._rows[tables.benchmarks].append(details.benchmark_row(self._run, op.name, device, cases))
-        by_test = {f"benchmark/test_{op.name}.py::test_{op.name}": dict(zip(names, times, strict=True))}
-        self._rows[tables.timings].append(key | {"environment": environment, "times": by_test})
-        mean, worst = summarise_speedups(speedups)
-        self._rows[tables.op_summaries].append(
-            key
-            | {"origin": "measured", "passed": len(op.accuracy) - failed, "failed": failed, "skipped": 0, "flaky": 0}
-            | {"unsupported": 0, "benchmarks": len(names), "speedup": mean, "worst_speedup": worst}
-            | {"statements": 54, "executed": 54 - len(op.missed)}
-        )
+        draw = (op.name, device, round(op.slowness[device], 6), bool(failed), self._chance.randrange(DRAWS))
+        if draw not in self._timed:
+            self._timed[draw] = op.timed_on(device, DEVICES.index(device), self._chance, is_right=not failed)
+        benchmarks, times, speed = self._timed[draw]
+        self._rows[tables.benchmarks].append(benchmarks | key)
+        self._rows[tables.timings].append(key | {"environment": environment, "times": times})
+        counts = {"passed": len(op.accuracy) - failed, "failed": failed, "skipped": 0, "flaky": 0, "unsupported": 0}
+        lines = {"statements": 54, "executed": 54 - len(op.missed)}
+        self._rows[tables.op_summaries].append(key | {"origin": "measured"} | counts | speed | lines)
 
-    def _add_jobs(self, ops: list[Op], device: str, seen: object, time: datetime, is_sweep: bool) -> None:
+    def _add_jobs(self, ops: list[Op], device: str, seen: bytes, time: datetime, is_sweep: bool) -> None:
         """A sweep's base is the sweep before it, whose results are reused."""
+        names, queued, is_kept = tuple(op.name for op in ops), time - timedelta(minutes=9), now() - time < KEPT
         for kind in JobKind:
-            task = to_data(Task(kind=kind, ops=tuple(op.name for op in ops)))
+            if (kind, names) not in self._jobs:
+                self._jobs[kind, names] = packed(to_data(Task(kind=kind, ops=names))), None, None
+            task, results, log = self._jobs[kind, names]
+            if is_kept and not results:
+                results = packed(job_results(kind, ops, self._names, self._chance))
+                log = packed("".join(f"tests/test_{name}.py {'.' * 60}\n" for name in names))
+                self._jobs[kind, names] = task, results, log
+            tried = sum(len(op.timed if kind is JobKind.PERFORMANCE else op.accuracy) for op in ops)
             for side in [Side.HEAD] if is_sweep else Side:
                 self._job += 1
-                queued = time - timedelta(minutes=9)
                 self._rows[tables.jobs].append(
                     {"id": self._job, "run": self._run, "device": device, "side": side, "task": task, "attempt": 1}
                     | {"is_retry": False, "reusable": False, "state": "done", "environment": seen, "queued_at": queued}
                 )
-                tried = sum(len(op.timed if kind is JobKind.PERFORMANCE else op.accuracy) for op in ops)
-                is_kept = now() - time < KEPT
                 self._rows[tables.attempts].append(
                     {"job": self._job, "number": 1, "worker": f"host/{device}", "environment": seen, "ended_at": time}
                     | {"started_at": queued + timedelta(seconds=self._chance.expovariate(1 / 40))}
-                    | {"expected": tried, "tried": tried, "results": self._results(kind, ops) if is_kept else None}
-                    | {
-                        "log": "".join(f"{op.case(op.accuracy[0]).file} {'.' * 60}\n" for op in ops)
-                        if is_kept
-                        else None
-                    }
+                    | {"expected": tried, "tried": tried, "results": results, "log": log}
                 )
 
-    def _results(self, kind: JobKind, ops: list[Op]) -> dict[str, Any]:
-        ids = sorted(number for op in ops for number in (op.timed if kind is JobKind.PERFORMANCE else op.accuracy))
-        packed: dict[str, Any] = to_data(Results(suite_ops=[op.name for op in self._ops]))
-        packed["passed"] = [after - before for before, after in zip([0, *ids], ids, strict=False)]
-        if kind is JobKind.COVERAGE:
-            packed["executed"] = [{"op": op.name, "file": op.file, "lines": list(range(50, 104))} for op in ops]
-        for number in ids if kind is JobKind.PERFORMANCE else ():
-            clocks = ("device_us", "host_us", "reference_us")
-            samples = {clock: [int(1e5 * self._chance.random()) / 1e3 for _ in range(5)] for clock in clocks}
-            footprint = {"device": digest(number), "python": digest(-number), "launches": 1}
-            own = {"case": number, "name": "bench", "samples": samples | {"process": "p"}, "footprint": footprint}
-            packed["measurements"].append(own)
-        return packed
+
+class _PackedOnce(tables.Packed):
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> bytes | None:
+        return value if isinstance(value, bytes) else super().process_bind_param(value, dialect)
+
+
+@cache
+def _bulk_insert(target: Table) -> Insert:
+    """It also takes values that are packed already."""
+    own = (column(c.name, _PackedOnce() if isinstance(c.type, tables.Packed) else c.type) for c in target.c)
+    return insert(table(target.name, *own))
 
 
 def _failures(op: Op, device: str, count: int) -> list[Finding]:
@@ -259,6 +240,7 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--commits", type=int, default=4700)
     options = parser.parse_args()
+    gc.disable()  # Millions of rows, and no cycles among them.
     if options.file.exists():
         parser.error(f"{options.file} exists already")
     options.file.parent.mkdir(parents=True, exist_ok=True)

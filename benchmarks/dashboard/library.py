@@ -3,11 +3,15 @@
 import hashlib
 import json
 import random
+import zlib
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
-from results.records import Case, Environment, Origin, to_data
-from results.store.details import mask
+from results.records import Case, Environment, JobKind, Origin, Results, to_data
+from results.rules.performance import summarise_speedups
+from results.store.details import Columns, benchmark_row, mask
 
 DTYPES = ("float16", "float32", "bfloat16")
 SHAPES = ("[64, 64]", "[1024, 1024]", "[4096, 4096]", "[64, 512, 512]", "[1073741824]")
@@ -18,6 +22,10 @@ KERNEL = [line for line in STATEMENTS if 20 < line < 50]
 
 def digest(*parts: object) -> str:
     return hashlib.sha1(repr(parts).encode()).hexdigest()
+
+
+def packed(value: object) -> bytes:
+    return zlib.compress(json.dumps(value, separators=(",", ":")).encode())
 
 
 def environment(device: str, triton: str) -> Environment:
@@ -55,7 +63,7 @@ class Op:
     @property
     def text(self) -> str:
         return "\n".join(
-            f"    x{line} = step_{digest(self.name, line)[:6]}(x, {self.edits})" if line in STATEMENTS else ""
+            f"    x{line} = step_{line * self.timed.start % 9973}(x, {self.edits})" if line in STATEMENTS else ""
             for line in range(1, FILE_LINES)
         )
 
@@ -74,10 +82,59 @@ class Op:
             for number, text in texts.items()
         ]
 
-    def coverage(self, device: str) -> dict[str, str]:
+    @cached_property
+    def lines(self) -> dict[str, str]:
         executed = mask(STATEMENTS) & ~mask(self.missed) & ~mask(KERNEL)
-        lines = {"executed": f"{executed:x}", "missed": f"{mask(self.missed):x}", "unmeasured": f"{mask(KERNEL):x}"}
-        return {"file": self.file, "device": device, "blob": self.blob} | lines
+        return {"executed": f"{executed:x}", "missed": f"{mask(self.missed):x}", "unmeasured": f"{mask(KERNEL):x}"}
+
+    def coverage(self, device: str) -> dict[str, str]:
+        return {"file": self.file, "device": device, "blob": self.blob} | self.lines
+
+    @cached_property
+    def benchmarks(self) -> list[str]:
+        return [self.case(number).id for number in self.timed]
+
+    def timed_on(
+        self, device: str, column: int, chance: random.Random, *, is_right: bool
+    ) -> tuple[dict[str, Any], bytes, dict[str, Any]]:
+        """Its row of `benchmarks`, its times for `timings`, and its figures for `op_summaries`."""
+        places = range(len(self.timed))
+        reference = [time * chance.uniform(0.99, 1.01) for time in self.reference]
+        times = [time * self.slowness[device] * chance.gauss(1, 0.012) for time in self.reference]
+        speedups = [theirs / ours if is_right else None for theirs, ours in zip(reference, times, strict=True)]
+        same = {"op": self.name, "device": device, "standing": "same code", "pairs": 0}
+        cases: Columns = {name: [value] * len(places) for name, value in same.items()}
+        cases |= {
+            "case": self.benchmarks,
+            "dtype": [DTYPES[place % 3] for place in places],
+            "shape": [SHAPES[place // 3] for place in places],
+            "device_us": times,
+            "host_us": [chance.uniform(20, 30) for _ in places],
+            "reference_us": reference,
+            "speedup": speedups,
+            "gigabytes_per_second": [1500 * 4 ** (place // 3) / time for place, time in enumerate(times)],
+            "position": [column * 200_000 + number for number in self.timed],
+        }
+        by_test = {f"benchmark/test_{self.name}.py::test_{self.name}": dict(zip(self.benchmarks, times, strict=True))}
+        mean, worst = summarise_speedups(speedups)
+        row = benchmark_row(0, self.name, device, cases) | {"cases": packed(cases)}
+        return row, packed(by_test), {"benchmarks": len(places), "speedup": mean, "worst_speedup": worst}
+
+
+def job_results(kind: JobKind, ops: list[Op], suite: list[str], chance: random.Random) -> dict[str, Any]:
+    """As `results.store.packing` keeps them."""
+    ids = sorted(number for op in ops for number in (op.timed if kind is JobKind.PERFORMANCE else op.accuracy))
+    results: dict[str, Any] = to_data(Results(suite_ops=suite))
+    results["passed"] = [after - before for before, after in pairwise([0, *ids])]
+    if kind is JobKind.COVERAGE:
+        results["executed"] = [{"op": op.name, "file": op.file, "lines": list(range(50, 104))} for op in ops]
+    for number in ids if kind is JobKind.PERFORMANCE else ():
+        clocks = ("device_us", "host_us", "reference_us")
+        samples = {clock: [int(1e5 * chance.random()) / 1e3 for _ in range(5)] for clock in clocks}
+        footprint = {"device": digest(number), "python": digest(-number), "launches": 1}
+        own = {"case": number, "name": "bench", "samples": samples | {"process": "p"}, "footprint": footprint}
+        results["measurements"].append(own)
+    return results
 
 
 def make_ops(count: int, devices: list[str], chance: random.Random) -> list[Op]:

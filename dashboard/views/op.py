@@ -43,13 +43,15 @@ def show(place: Place) -> None:
 
     history = OpHistory(place.database, op)
     timed = {name: history.benchmarks(cell.speed_run, name) for name, cell in cells.items() if cell.speed_run}
+    st.html(div(heading("Over commits"), pills("device", {d: d for d in devices}, device, case=None), style="section"))
+    if cell := cells.get(device):
+        _over_commits(place, history, cell, timed.get(device, []))
+    else:
+        empty(f"{op} has not run on {device}")
     if any(timed.values()):
         _benchmarks(place, timed, cells)
-    st.html(div(heading(f"On {device}"), pills("device", {d: d for d in devices}, device, case=None), style="section"))
-    if not (cell := cells.get(device)):
-        return empty(f"{op} has not run on {device}")
-    _over_commits(place, history, cell, timed.get(device, []))
-    _cases(place, history, cell)
+    if cell:
+        _cases(place, history, cell)
 
 
 def _card(place: Place, device: overview.DeviceSummary, cell: overview.Cell | None) -> Html:
@@ -136,7 +138,7 @@ def _over_commits(place: Place, history: OpHistory, cell: overview.Cell, benchma
     samples = history.samples(place.entry.run.id, own.device, case)
     for column, name in zip(st.columns(2, gap="large"), ("Time", "Speedup"), strict=True):
         with column:
-            st.html(div(tag("h3", f"{name} over commits"), quiet("A point opens its run"), style="heading"))
+            st.html(div(tag("h3", name), quiet("A point opens its run"), style="heading"))
             if any(each.speedup or name == "Time" for each in samples):
                 charts.over_commits(
                     place.library, samples, place.entry.run.settings.least_change, speedup=name != "Time"
@@ -164,7 +166,7 @@ def _cases(place: Place, history: OpHistory, cell: overview.Cell) -> None:
         "cases",
         cases,
         columns,
-        title="Accuracy cases",
+        title=f"Accuracy cases on {own.device}",
         aside=wording.accuracy(own),
         none=none,
         at_once=10,

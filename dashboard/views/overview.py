@@ -24,7 +24,7 @@ MAX_PROBLEMS = 3
 
 def show(place: Place) -> None:
     run, state = place.entry.run, place.overview
-    title(" / ".join(filter(None, [place.library, place.branch])), place.as_of(), beside=_strip(place))
+    title(" / ".join(filter(None, [place.library, place.branch])), place.as_of(verdict=True), beside=_strip(place))
     for problem in () if run.imported else place.journal.outline(place.entry).problems[:MAX_PROBLEMS]:
         st.html(notice(f"! This run could not judge everything: {problem}"))
     if state.selection_misses:

@@ -1,7 +1,7 @@
 """One run: its progress, findings, figures, why it took these ops, and its logs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
 
@@ -12,7 +12,7 @@ from dashboard.place import Place
 from dashboard.table import Column, download, part_of, table
 from dashboard.views import run_jobs
 from results import wording
-from results.report import Benchmark, Finding, OpSummary, Standing
+from results.report import Benchmark, OpSummary, Standing
 from results.runs import Run, Source
 from results.store.journal import Entry
 
@@ -79,7 +79,8 @@ def show(place: Place) -> None:
         st.html(notice(f"Only {only}. ", link(here(op=None, device=None), "Show the whole run →"), tone="accent"))
     ops = [each for each in all_ops if op in ("", each.op) and device in ("", each.device)]
 
-    _findings(place, op, device)
+    _findings(place, op, device, new=True)
+    _findings(place, op, device, new=False)
     _ops(place, ops)
     _benchmarks(place, sorted({each.op for each in ops if each.benchmarks}), device)
     _missed_lines(place)
@@ -95,27 +96,19 @@ def _ways_on(place: Place) -> Html:
     return div(*links, style="controls")
 
 
-def _findings(place: Place, op: str, device: str) -> None:
-    run = place.entry.run
-    for is_new, name in (
-        (True, "New findings"),
-        (False, "Failures" if run.imported else "Findings that the base had too"),
-    ):
-
-        def load(limit: int | None, new: bool = is_new) -> Sequence[Finding]:
-            return place.journal.findings(run, new=new, limit=limit, op=op, device=device)
-
-        key = "new-findings" if is_new else "old-findings"
-        if not (found := load(MAX_FINDINGS)):
-            if is_new and not run.imported:
-                st.html(notice("No new finding.", tone="plain"))
-            continue
+def _findings(place: Place, op: str, device: str, *, new: bool) -> None:
+    run, key = place.entry.run, "new-findings" if new else "old-findings"
+    name = "New findings" if new else "Failures" if run.imported else "Findings that the base had too"
+    load = partial(place.journal.findings, run, new=new, op=op, device=device)
+    if found := load(limit=MAX_FINDINGS):
         with st.container(horizontal=True, vertical_alignment="bottom"):
             is_cut = len(found) == MAX_FINDINGS
             st.html(heading(name, f"the first {MAX_FINDINGS}; the CSV has all" if is_cut else f"{len(found):,}"))
-            download(key, lambda: evidence.rows(load(None)))
-        groups, pager = part_of(place.address, key, evidence.grouped(found), GROUPS_AT_ONCE if is_new else 3)
+            download(key, lambda: evidence.rows(load()))
+        groups, pager = part_of(place.address, key, evidence.grouped(found), GROUPS_AT_ONCE if new else 3)
         st.html(div(div(*(evidence.block(place, group, run.id) for group in groups), style="card list"), pager))
+    elif new and not run.imported:
+        st.html(notice("No new finding.", tone="plain"))
 
 
 def _ops(place: Place, ops: list[OpSummary]) -> None:

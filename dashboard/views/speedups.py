@@ -92,7 +92,7 @@ def _bandwidth(place: Place) -> None:
     cells = [cell for cell in state.cells.values() if cell.bandwidth]
 
     def limit(device: DeviceSummary) -> tuple[float, str]:
-        peak = peak_bandwidth(device.environment and device.environment.card)
+        peak = peak_bandwidth(device.environment.card if device.environment else None)
         best = max((cell.bandwidth or 0 for cell in cells if cell.summary.device == device.device), default=0)
         return (peak, "the card's peak") if peak else (best, "the best op")
 

@@ -141,7 +141,7 @@ class Journal:
         return {file: lines(own) for file, own in missed.items() if own}
 
     def attempts(self, run_id: int) -> list[Attempt]:
-        query = select(attempts.c["job", "number", "worker", "fault"]).join(jobs).where(jobs.c.run == run_id)
+        query = select(*attempts.c["job", "number", "worker", "fault"]).join(jobs).where(jobs.c.run == run_id)
         with self._database.read() as connection:
             return [Attempt(**row._asdict()) for row in connection.execute(query.order_by(*attempts.primary_key))]
 

@@ -70,7 +70,7 @@ def advance(connection: Connection, state: State, ids: Sequence[int]) -> State:
     for start in range(0, len(ids), RUNS_AT_ONCE):
         part = ids[start : start + RUNS_AT_ONCE]
         summaries, removed = _by_run(connection, op_summaries, part), _by_run(connection, removals, part)
-        timed = select(benchmarks.c["run", "op", "device", "by_dtype", "bandwidth"]).where(benchmarks.c.run.in_(part))
+        timed = select(*benchmarks.c["run", "op", "device", "by_dtype", "bandwidth"]).where(benchmarks.c.run.in_(part))
         speeds = {(run, op, device): rest for run, op, device, *rest in connection.execute(timed)}
         conclusions = dict(connection.execute(select(runs.c.id, runs.c.conclusion).where(runs.c.id.in_(part))).all())
         for run_id in part:
@@ -118,7 +118,14 @@ def _lay_files_over(connection: Connection, files: dict[str, dict[str, list[Any]
             lost[drop.device, drop.rest.get("file")] |= mask(drop.rest.get("lines", ()))
         for each in records(row.files):
             device, path = each["device"], each["file"]
-            own = [row.run, each["blob"], device in whole, each["executed"], each["missed"], each["unmeasured"]]
+            own: list[Any] = [
+                row.run,
+                each["blob"],
+                device in whole,
+                each["executed"],
+                each["missed"],
+                each["unmeasured"],
+            ]
             if (old := files.setdefault(device, {}).get(path)) and old[1] == each["blob"]:
                 ran = int(own[3], 16) | int(old[3], 16) & ~lost.get((device, path), 0)
                 own[2:] = old[2], f"{ran:x}", *(f"{int(bits, 16) & ~ran:x}" for bits in own[4:])

@@ -138,7 +138,7 @@ class Triage:
 
     def failed_cases(self, library: str) -> dict[str, set[str]]:
         """With the devices on which each did."""
-        query = select(findings.c["device", "rest"]).join(runs, runs.c.id == findings.c.run)
+        query = select(*findings.c["device", "rest"]).join(runs, runs.c.id == findings.c.run)
         query = query.where(runs.c.library == library)
         query = query.where(findings.c.kind.in_([*FAILURES, Kind.FLAKY]), findings.c.opens | findings.c.new)
         found = defaultdict(set)

@@ -1,37 +1,23 @@
-"""The demo, and the dashboard in a real browser."""
+"""The demo, and its dashboard in a real browser."""
 
 import contextlib
-import shutil
+import re
 import signal
 import subprocess
+from itertools import takewhile
+from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from farm.commands.dashboard import serving
+from farm.commands.demo import import_recording
 from farm.home import open_store
-from results.rules.lines import Code
-from results.rules.verdict import judge
-from results.store.runs import RunStore
-from tests.records import case, comparison, run, tries
-from tests.services import KERNELFARM, free_port, kernelfarm_json, need, processes_in
+from results.store.journal import Journal
+from results.store.overview import Overviews
+from tests.browser import browsing, follow, sees
+from tests.services import KERNELFARM, free_port, kernelfarm, kernelfarm_json, processes_in
 
 VENDORS = [f"interpreter-{vendor}" for vendor in ("arm", "iluvatar", "nvidia", "sunrise")]
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture
-def page():
-    program = need(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
-        opened = browser.new_page(viewport={"width": 1400, "height": 1600})
-        expect.set_options(timeout=60_000)
-        requested = []
-        opened.on("request", lambda request: requested.append(request.url))
-        yield opened
-        browser.close()
-    assert [url for url in requested if not url.startswith(("http://127.0.0.1:", "data:", "blob:"))] == []
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +27,9 @@ def demo(tmp_path_factory):
         patch.setenv("KERNELFARM_HOME", str(home))
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         with subprocess.Popen([KERNELFARM, "demo", "--port", str(port)], stdout=subprocess.PIPE, text=True) as process:
-            assert any(line.startswith("Ctrl-C") for line in process.stdout)
-            yield f"http://127.0.0.1:{port}"
+            printed = "".join(takewhile(lambda line: not line.startswith("Ctrl-C"), process.stdout))
+            links = re.findall(rf"http://127.0.0.1:{port}\S*", printed)
+            yield SimpleNamespace(url=links[0], before_the_fixes=links[1], signed_in=links[-1])
             process.send_signal(signal.SIGINT)
     assert (process.returncode, processes_in(home)) == (0, [])
 
@@ -70,37 +57,70 @@ def test_each_planted_fault_is_found_where_it_is_and_nothing_else(demo):
     ]
 
 
-def test_the_first_page(demo, page):
-    page.goto(demo)
-    expect(page.get_by_text("None at this commit")).to_be_visible()
-    expect(page.locator("tr", has_text="Remove the copy from pow_scalar")).to_contain_text("more-work")
+def test_from_the_overview_to_a_regression_its_op_its_run_and_an_unexecuted_line(demo):
+    visited = []
 
-    mark = page.locator(".scatterlayer .trace").nth(1).locator(".point").last
-    mark.hover(force=True)
-    mark.click(force=True)
-    expect(page.get_by_text("Open findings 3")).to_be_visible()
-    assert page.url.endswith("run=7")
-    cells = page.locator(".kf-matrix tr", has_text="pow_scalar").locator("td")
-    expect(cells).to_contain_text(["✓", "✗ 4\xa0failed", "✓", "✓"])
-    expect(cells).to_contain_text(["none: interpreted"] * 4)
-    page.get_by_text("how to reproduce").first.click()
-    expect(page.locator("code").first).to_contain_text("--device interpreter-iluvatar")
+    def arrive(text, where):
+        sees(page, text, where)
+        visited.append((page.url, text, where))
 
-    page.goto(f"{demo}/?run=99")
-    expect(page.get_by_text("demo has no run '99'")).to_be_visible()
+    with browsing() as page:
+        page.goto(demo.url)
+        sees(page, "No regression is open")
+        page.locator(".kf-mark.kf-bad").last.click()
+        arrive("2 open regressions", ".kf-alarm")
+        assert page.url.endswith("run=7") and demo.before_the_fixes.endswith("/?library=demo&run=7")
+        visited.append((demo.before_the_fixes, "2 open regressions", ".kf-alarm"))
+        cells = page.locator(".kf-matrix tr", has=page.get_by_role("link", name="pow_scalar", exact=True)).locator("td")
+        expect(cells).to_contain_text(["pow_scalar", "✓", "✗", "✓", "✓"])
+        expect(page.locator(".kf-card-head", has_text="≈ interpreted")).to_have_count(4)
+
+        follow(page, "Protect the input of pow_scalar", ".kf-alarm")
+        arrive("--jobs performance --ops pow_scalar", ".st-key-page-regressions .kf-command")
+        follow(page, re.compile("^pow_scalar$"), ".st-key-page-regressions")
+        arrive("Work by shape and dtype", ".st-key-page-op h2")
+        page.locator(".kf-stack .kf-card", has_text="Protect the input").get_by_role("link").first.click()
+        arrive("Protect the input of pow_scalar", ".st-key-page-runs h1")
+        follow(page, "Run before")
+        arrive("Let logit take eps as a tensor", ".st-key-page-runs h1")
+        follow(page, "kernels/ops/logit.py:", ".kf-gist")
+        arrive("eps = eps.item()", ".kf-line-missed.kf-target")
+        sees(page, "tl.where", ".kf-line-executed")  # The body of a kernel.
+        page.go_back()
+        sees(page, "Let logit take eps as a tensor", ".st-key-page-runs h1")
+
+        for url, text, where in visited:
+            page.goto(url)
+            sees(page, text, where)
+
+        page.goto(f"{demo.url}/?library=demo&run=7&op=pow_scalar&device=interpreter-iluvatar")  # As comments link.
+        sees(page, "Only pow_scalar on interpreter-iluvatar", ".kf-notice")
+        page.locator("[aria-label=jobs] a").first.click()
+        sees(page, "Log of job", "h2")
 
 
-def test_an_empty_store_says_what_to_do_and_a_librarys_text_stays_text(home, page):
-    nasty = "<img src=/html> ![a](/markdown) **b**"
-    with contextlib.closing(open_store()) as database, serving(free_port()) as (url, _):
-        page.goto(url)
-        expect(page.get_by_text("No run is stored yet")).to_be_visible()
+def test_the_printed_link_signs_in_to_accept(demo):
+    with browsing() as page:
+        page.goto(f"{demo.signed_in}&page=regressions&run=6")
+        page.get_by_role("button", name="Accept…").click()
+        assert "token" not in page.url
+        page.get_by_label("Reason").fill("The copy is wanted")
+        page.get_by_role("button", name="Accept", exact=True).click()
+        sees(page, "No regression is open")
+    assert kernelfarm_json("report", "--run", 6)[1]["verdict"] == "pass"
 
-        request = RunStore(database).add(run())
-        report = judge(request, [comparison(tries(case(op=nasty, n=nasty), "FFFF", nasty), [])], Code())
-        RunStore(database).finish(report, Code(), previous=None, still_open=[], fixed=[])
-        page.reload()
-        expect(page.locator(".kf-matrix tbody th")).to_have_text(nasty)
-        page.get_by_text("how to reproduce").click()
-        expect(page.locator(".kf-message")).to_contain_text(nasty)
-        expect(page.locator("img")).to_have_count(0)
+
+def test_a_recording_is_a_library_of_its_own_and_says_what_it_is(demo, tmp_path):
+    file = tmp_path / "recording.tar.gz"
+    assert not import_recording(file)
+    assert kernelfarm("export", file, "--library", "demo").returncode == 0
+    assert import_recording(file) and import_recording(file)
+    with contextlib.closing(open_store()) as database:
+        assert Overviews(database).libraries() == ["demo", "demo-recorded"]
+        own, recorded = (Journal(database, name).search(limit=99) for name in ("demo", "demo-recorded"))
+    assert [each.run.head for each in recorded] == [each.run.head for each in own]
+    assert kernelfarm_json("report")[1]["run"] == own[0].run.id
+    with browsing() as page:
+        page.goto(f"{demo.url}/?library=demo-recorded&page=regressions&state=fixed")
+        sees(page, "Recorded. These runs were made on another machine", ".kf-notice")
+        sees(page, "Simplify the clamp in logit", "h3")

@@ -1,0 +1,158 @@
+"""Snapshots change how quickly a state is read, and never what it is."""
+
+import contextlib
+import random
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from alembic import command, config
+from sqlalchemy import create_engine, delete, func, insert, select
+
+from benchmarks.dashboard.generate import LIBRARY, generate
+from results.records import JobKind, Origin, to_data
+from results.report import Benchmark, FileCoverage, Finding, Kind, OpSummary, Report, Verdict
+from results.rules.levels import levels
+from results.rules.lines import Code
+from results.rules.speedups import peak_bandwidth
+from results.runs import Source
+from results.store import states, tables
+from results.store.database import MIGRATIONS, Database, now
+from results.store.details import lines
+from results.store.op_history import OpHistory
+from results.store.overview import Overviews
+from results.store.runs import RunStore
+from results.store.submissions import Submissions
+from results.store.triage import Triage
+from results.submissions import Submission
+from tests.records import run
+
+
+def finish(database, request, previous, **parts):
+    report = Report(run=request, verdict=Verdict.PASS, **parts)
+    RunStore(database).finish(report, Code(), previous=previous, still_open=[], fixed=[])
+    assert RunStore(database).report(request.id) == report
+    return request.id
+
+
+def passing(op, passed):
+    return (OpSummary(op=op, device="nvidia", origin=Origin.MEASURED, passed=passed, failed=0),)
+
+
+def test_a_state_is_the_same_with_snapshots_and_without(database):
+    generate(database, 60, ops=30)
+    overviews = Overviews(database)
+
+    def read():
+        return [(overviews.at(number), overviews.files(number)) for number in (1, 25, 26, 49, 62)]
+
+    quick, trend = read(), overviews.trend(62)
+    with database.write() as connection:
+        assert connection.scalar(select(func.count()).select_from(tables.snapshots)) == 2
+        for table in (tables.snapshots, tables.trends):
+            connection.execute(delete(table))
+    assert read() == quick
+    states.catch_up(database)
+    assert (read(), overviews.trend(62)) == (quick, trend)
+    assert trend[-1].devices["card-a"].passed == quick[-1][0].devices[0].passed
+
+    found = Triage(database).regressions(LIBRARY)
+    assert Triage(database).regressions(LIBRARY, max_fixed=0) == [each for each in found if each.findings] != []
+    cell = next(cell for cell in quick[-1][0].cells.values() if cell.summary.failed)
+    cases = OpHistory(database, cell.summary.op).cases(cell.accuracy_run, cell.summary.device)
+    assert [each.outcome for each in cases] == ["failed"] * cell.summary.failed + ["passed"] * cell.summary.passed
+
+
+def test_a_run_that_is_overtaken_reaches_the_snapshots_after_it(database, monkeypatch):
+    monkeypatch.setattr(states, "SNAPSHOT_RUNS", 1)
+
+    def begin(head):
+        asked = Submissions(database).add(
+            Submission(library="lib", source=Source.BRANCH, head=head * 40, branch="main")
+        )
+        with database.write() as connection:
+            return Submissions(database).begin(connection, run(head, source=Source.BRANCH), submission_id=asked.id)
+
+    first, slow, quick = map(begin, "bcd")
+    finish(database, first, None, ops=passing("add", 1))
+    finish(database, quick, first.id, ops=passing("mul", 3))
+    finish(database, slow, first.id, ops=passing("add", 2) + passing("mul", 2))
+    overviews = Overviews(database)
+    assert {op: cell.summary.passed for (op, _), cell in overviews.at(quick.id).cells.items()} == {"add": 2, "mul": 3}
+    assert [point.devices["nvidia"].passed for point in overviews.trend(quick.id)] == [1, 4, 5]
+
+
+def test_a_figure_goes_stale_when_the_branch_moves_on_for_a_week(database):
+    old = finish(database, RunStore(database).add(run()), None, ops=passing("add", 1))
+    later = replace(run("c"), head=replace(run("c").head, time=run().head.time + timedelta(days=8)))
+    new = finish(database, RunStore(database).add(later), old, ops=passing("mul", 1))
+    overview = Overviews(database).at(new)
+    assert {op: overview.is_stale(cell.run) for (op, _), cell in overview.cells.items()} == {"add": True, "mul": False}
+
+
+def test_runs_of_some_ops_add_up_to_a_files_coverage(database):
+    previous = None
+
+    def missed_after(ops, blob, executed, lost=()):
+        nonlocal previous
+        missed = tuple(sorted({1, 2, 3} - set(executed)))
+        file = FileCoverage(file="a.py", device="nvidia", blob=blob, executed=executed, missed=missed)
+        drop = Finding(
+            kind=Kind.COVERAGE_DROP,
+            op=None,
+            device="nvidia",
+            case="",
+            new=True,
+            job=JobKind.COVERAGE,
+            message="",
+            file="a.py",
+            lines=lost,
+        )
+        request = RunStore(database).add(run(ops={"nvidia": ops}))
+        previous = finish(database, request, previous, coverage=(file,), findings=(drop,) * bool(lost))
+        state = Overviews(database).files(previous)["a.py"]["nvidia"]
+        return lines(state.missed), state.is_whole
+
+    assert missed_after(None, "old", (1, 2)) == ([3], True)
+    assert missed_after(("add",), "old", (3,)) == ([], True)
+    assert missed_after(("add",), "old", (3,), lost=(2,)) == ([2], True)
+    assert missed_after(None, "old", (1,)) == ([2, 3], True)
+    assert missed_after(("add",), "new", (2,)) == ([1, 3], False)
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_the_migration_keeps_benchmarks_and_coverage_whole(kind, request, tmp_path):
+    url = f"sqlite:///{tmp_path}/old" if kind == "sqlite" else request.getfixturevalue("postgres_url")
+    timed = [Benchmark(op=op, device="nvidia", case=f"{op} {n}", speedup=n or None) for n in range(3) for op in "ba"]
+    file = FileCoverage(file="a.py", device="nvidia", blob="x", executed=(1, 70), missed=(2,))
+    report = Report(run=replace(run(), id=1), verdict=Verdict.PASS, benchmarks=tuple(timed), coverage=(file,))
+    row = {"uid": "u", "imported": False, "library": "lib", "repository": "", "commit": "b", "is_history": True}
+    row |= {"request": to_data(report.run), "created_at": now(), "verdict": "pass", "conclusion": to_data(report)}
+    engine = create_engine(url)
+    with engine.begin() as connection:
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(settings, "3")
+        connection.execute(insert(tables.runs).values(row))
+    engine.dispose()
+    with contextlib.closing(Database(url)) as database:
+        assert RunStore(database).report(1) == report
+        assert len(OpHistory(database, "a").benchmarks(1, "nvidia")) == 3
+
+
+def test_a_step_is_marked_where_it_is_and_noise_seldom():
+    chance = random.Random(1)
+
+    def times(count, level):
+        return [level * chance.gauss(1, 0.015) for _ in range(count)]
+
+    stepped = levels(times(30, 10) + times(20, 11) + times(10, 10), 0.02)
+    assert [level.points for level in stepped] == [range(30), range(30, 50), range(50, 60)]
+    assert stepped[0].low < 10 < stepped[0].high < stepped[1].low
+    assert sum(len(levels(times(100, 10), 0.02)) > 1 for _ in range(100)) <= 3
+    assert (levels([1, 2], 0.02), len(levels([5] * 9, 0.02))) == ([], 1)
+
+
+def test_only_a_known_card_has_a_peak():
+    cards = ["NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB", "NVIDIA GH200 480GB", None]
+    assert [peak_bandwidth(card) for card in cards] == [3350, 2039, None, None]
