@@ -80,7 +80,8 @@ def _judge_history(seats: list[Seat], python: str, broker: str | None) -> list[R
             raise BadInput(f"another demo is running in {folder}")
         commits = build(folder)
         repository = Repository(folder)
-        out.print(f"Judging {len(commits)} commits of {folder} on {', '.join(devices)}.\n", soft_wrap=True)
+        opening = f"Judging {len(commits)} commits of {folder} on {', '.join(devices)}"
+        out.print(f"{opening}, with a subset of each op's cases.\n", soft_wrap=True)
         with LocalFarm(seats, python, broker) as farm:
             for step, sha in commits:
                 out.print(
