@@ -19,6 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any
+from urllib.parse import parse_qsl
 
 from playwright.sync_api import Page, sync_playwright
 from streamlit.testing.v1 import AppTest
@@ -69,7 +70,7 @@ class StoreClock:
 
     def of_page(self, query: str) -> float:
         app = AppTest.from_file(str(Path(dashboard.__file__).with_name("app.py")), default_timeout=60)
-        app.query_params.update(part.split("=") for part in query.split("&"))
+        app.query_params.update(parse_qsl(query))
         self.seconds = 0
         assert not app.run().exception, app.exception
         return self.seconds
