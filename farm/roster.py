@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 
 from results.records import Environment
 from results.store.database import Database, now
-from results.store.workers import Workers
+from results.store.health import worker_state
+from results.store.workers import Tokens, Workers
 from results.submissions import Pulse, Worker
 
 
@@ -14,6 +15,8 @@ class Roster:
     def __init__(self, database: Database, silence: timedelta) -> None:
         """A worker is gone after this long a `silence`."""
         self._store = Workers(database)
+        self._tokens = Tokens(database)
+        self._holders = self._token_names()  # All since the start, also those that are revoked by now.
         self._silence = silence
         self._lock = threading.Lock()
         self._workers = {worker.pulse.worker: worker for worker in self._store.all()}
@@ -32,6 +35,10 @@ class Roster:
         with self._lock:
             heard, self._unsaved = [self._workers[name] for name in self._unsaved], set()
         self._store.save(heard)
+        # A pulse that came just before its token was revoked must not bring the worker back.
+        self._holders |= (valid := self._token_names())
+        for name in {worker.pulse.worker.partition("/")[0] for worker in heard} & (self._holders - valid):
+            self._store.forget(name)
         stored = {worker.pulse.worker: worker.draining for worker in self._store.all()}
         with self._lock:
             self._workers = {
@@ -39,6 +46,9 @@ class Roster:
                 for name, worker in self._workers.items()
                 if name in stored or name in self._unsaved
             }
+
+    def _token_names(self) -> set[str]:
+        return {holder.name for holder in self._tokens.holders().values()}
 
     def drain(self, name: str, draining: bool) -> list[str]:
         self.sync()
@@ -54,13 +64,7 @@ class Roster:
             return sorted(self._workers.values(), key=lambda worker: worker.pulse.worker)
 
     def state(self, worker: Worker) -> str:
-        if now() - worker.seen_at > self._silence:
-            return "offline"
-        if worker.pulse.problem:
-            return "stood down"
-        if worker.draining:
-            return "draining" if worker.pulse.job else "drained"
-        return "busy" if worker.pulse.job else "idle" if worker.pulse.environment else "starting"
+        return worker_state(worker, self._silence)
 
     def serving(self, device: str, *, isolated: bool = False, environment: Environment | None = None) -> list[Worker]:
         """Those that take the device's jobs, now or after the one they have."""

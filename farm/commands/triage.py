@@ -1,14 +1,13 @@
 """`kernelfarm regressions`, `accept`, `quarantine` and `history`, on this machine's store or on a farm."""
 
 import contextlib
-import getpass
 import json
 import re
 from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
 
-from farm.desk import CaseHistory, Desk
+from farm.desk import CaseHistory, Desk, local_user
 from farm.errors import BadInput
 from farm.git import Repository
 from farm.home import open_store
@@ -63,7 +62,7 @@ def accept(revision: str, reason: str, *, server: str | None, library: str | Non
             raise
         commit = revision
     with _desk(server, library) as desk:
-        made = desk.accept(commit, " ".join(reason.split()), _who())
+        made = desk.accept(commit, " ".join(reason.split()), local_user())
     print(plain(f"{made.who} accepts the slowdowns, added work and lost tests of {(made.commit or '')[:10]}."))
 
 
@@ -84,7 +83,7 @@ def quarantine(
     except ValueError as error:
         raise BadInput(f"--until {until!r} is no date like {now().date()}") from error
     with _desk(server, library) as desk:
-        desk.quarantine(case, device, day, " ".join(reason.split()), _who())
+        desk.quarantine(case, device, day, " ".join(reason.split()), local_user())
     print(f"Its failures do not count in runs up to {day}." if day else "Its failures count again.")
 
 
@@ -105,10 +104,3 @@ def _desk(server: str | None, library: str | None) -> Iterator[Desk | RemoteDesk
         if library not in (None, *known):
             raise BadInput(f"no run of {library!r} is stored. There are some of {some(known)}.")
         yield Desk(database, library or known[0])
-
-
-def _who() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "an unnamed user"

@@ -156,7 +156,6 @@ def test_a_revoked_worker_stops_and_says_why(cluster):
     assert kernelfarm("token", "revoke", "two", **cluster.variables).returncode == 0
     assert worker.process.wait(60) == 2
     assert "this token is unknown or revoked" in worker.log.read_text()
-    kernelfarm("token", "revoke", "two", **cluster.variables)
     wait_until(lambda: "two/interpreter-arm-0" not in cluster.states())
 
 

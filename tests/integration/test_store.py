@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import select
 
+from farm.roster import Roster
 from results.records import Claim, Ending, JobKind, Measurement, Samples, Task
 from results.rules.fixes import fixed
 from results.rules.lines import Code
@@ -20,6 +21,8 @@ from results.store.overview import Overviews
 from results.store.packing import unpack
 from results.store.retention import forget_details
 from results.store.runs import RunStore
+from results.store.workers import Holder, Role, Tokens, Workers
+from results.submissions import Pulse
 from tests.records import CARD, case, comparison, results, run, tries
 
 CLAIM = Claim(worker="one", probe="probe", environment=CARD)
@@ -185,3 +188,15 @@ def test_a_finding_stays_open_until_its_own_line_of_commits_fixes_it(database):
         "mul": (branch, 0),
     }
     assert RunStore(database).nearest(replace(run(), id=99), ["9" * 40, "c" * 40, "b" * 40]) == other_op
+
+
+def test_a_late_pulse_does_not_bring_back_a_revoked_worker(database):
+    for name in ("kept", "revoked"):
+        Tokens(database).add(Holder(name=name, role=Role.WORKER))
+    roster = Roster(database, timedelta(seconds=30))
+    Tokens(database).revoke("revoked")
+    for _ in range(2):
+        for name in ("kept/0", "revoked/0"):
+            roster.hear(Pulse(worker=name, device="nvidia", vendor="nvidia"))
+        roster.sync()
+        assert [each.pulse.worker for each in (*roster.all(), *Workers(database).all())] == ["kept/0"] * 2
