@@ -62,6 +62,7 @@ class Generator:
         for number in range(commits + 1):
             mended = self._mends.pop(number, [])
             ops = list({op.name: op for op in mended + chance.sample(self._ops, 10)}.values())[: max(10, len(mended))]
+            ops.sort(key=lambda op: not self._open[op.name])  # The last is edited, and may get a fault.
             time, subject = start + COMMIT_GAP * number, f"Generated change {number} of {ops[-1].name}"
             line.append(
                 Commit(sha=digest(number), tree=digest("tree", number), subject=subject, time=time, depth=number)

@@ -12,7 +12,7 @@ from dashboard.place import Place
 from dashboard.table import Cell, Column, table
 from results import overview, wording
 from results.records import Origin, Outcome
-from results.report import Benchmark
+from results.report import Benchmark, Kind
 from results.store.op_history import CaseState, OpHistory
 from results.store.triage import Triage
 
@@ -134,7 +134,10 @@ def _over_commits(place: Place, history: OpHistory, cell: overview.Cell, benchma
         }
         return empty("No times over commits", why.get(own.origin, "A benchmark of this op would give them."))
     cases = [each.case for each in benchmarks if each.device_us]
-    case = place.address.select("case", "Benchmark case", cases, timed[0].case, width="stretch")
+    slowdowns = place.overviews.unfixed(place.entry.run.id, [Kind.SLOWDOWN], op=own.op)
+    slower = {each.finding.case for each in slowdowns if each.finding.device == own.device}
+    usual = next((each for each in timed if each.case in slower), timed[0])
+    case = place.address.select("case", "Benchmark case", cases, usual.case, width="stretch")
     samples = history.samples(place.entry.run.id, own.device, case)
     for column, name in zip(st.columns(2, gap="large"), ("Time", "Speedup"), strict=True):
         with column:
