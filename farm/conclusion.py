@@ -6,7 +6,7 @@ from dataclasses import replace
 from farm.code import read_code
 from farm.git import Repository
 from farm.planning import Planner, observe
-from results.report import FAILURES, Finding, Report
+from results.report import FAILURES, Finding, Kind, Report
 from results.rules.fixes import fixed
 from results.rules.steps import times_of
 from results.rules.verdict import judge
@@ -91,6 +91,8 @@ class Conclusion:
         earlier = self._overviews.at(previous) if previous else None
 
         def is_missed(finding: Finding) -> bool:
+            if finding.kind is Kind.MISMATCH and run.settings.conformance and run.settings.conformance.when != "always":
+                return False  # No selection would have found it.
             if finding.kind not in FAILURES or not finding.op or finding.identity in already_open:
                 return False
             cell = earlier.cells.get((finding.op, finding.device)) if earlier else None

@@ -9,7 +9,7 @@ from typing import Any
 from farm.errors import BadInput
 from farm.presets import PRESETS
 from farm.toml import load_table, read_flag, read_keys, read_texts, whole_number
-from results.records import Settings
+from results.records import Conformance, Settings
 from results.report import WARNINGS
 
 FILE_NAME = "kernelfarm.toml"
@@ -28,7 +28,10 @@ def parse(content: bytes, origin: str) -> Settings:
 
 
 def _settings(table: dict[str, Any]) -> Settings:
-    values = read_keys(_preset(table["preset"]) | table if "preset" in table else table, READERS)
+    preset = _preset(table["preset"]) if "preset" in table else {}
+    if isinstance(own := table.get("conformance"), dict) and "module" not in own:
+        table = table | {"conformance": preset.get("conformance", {}) | own}
+    values = read_keys(preset | table, READERS)
     if missing := [key for key in REQUIRED if not values.get(key)]:
         raise ValueError(f"it needs {' and '.join(missing)}. `kernelfarm init` writes a complete file.")
     return Settings(**values)
@@ -97,6 +100,26 @@ def _warnings(value: Any) -> tuple[str, ...]:
     return kinds
 
 
+def _dotted(value: Any) -> str:
+    if not isinstance(value, str) or not all(part.isidentifier() for part in value.strip().split(".")):
+        raise ValueError('expected a name of Python\'s, like "mylib.ops"')
+    return value.strip()
+
+
+def _stands_for(value: Any) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    if not isinstance(value, dict):
+        raise ValueError('expected a table, like { pow_scalar = "pow.Scalar" }')
+    return tuple((op, read_texts(names)) for op, names in sorted(value.items()))
+
+
+def _conformance(value: Any) -> Conformance:
+    readers = {"module": _dotted, "context": _dotted, "ops": _stands_for, "when": _one_of("sweeps", "always", "never")}
+    read = Conformance(**read_keys(value, readers))
+    if bool(read.module) == bool(read.context) or "." not in (read.context or "."):
+        raise ValueError('it needs either module = "mylib" or context = "mylib.enabled"')
+    return read
+
+
 READERS: dict[str, Callable[[Any], Any]] = {
     "name": read_name,
     "source": _paths,
@@ -120,4 +143,5 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "least_change": _fraction,
     "timing_budget": _seconds,
     "same_code": read_flag,
+    "conformance": _conformance,
 }

@@ -142,7 +142,11 @@ class Coordinator:
         if not (lease := self.leases.take(job, active.run, claim)):
             self._note_news(job.run)
             return None
-        return replace(lease, plain_ops=(*lease.settings.plain_ops, *(op for op in listed if listed[op].is_plain)))
+        return replace(
+            lease,
+            plain_ops=(*lease.settings.plain_ops, *(op for op in listed if listed[op].is_plain)),
+            stands_for=tuple((op, listed[op].stands_for) for op in listed if job.task.conforms),
+        )
 
     def end(self, job_id: int, attempt: int, ending: Ending) -> bool:
         """False if the attempt no longer counts."""
@@ -174,12 +178,14 @@ class Coordinator:
         for kind in run.kinds:
             for side in Side if run.base else [Side.HEAD]:
                 for device, ops in run.ops.items():
-                    tasks = [Task(kind=kind, ops=ops, cases=run.cases, cold_rounds=int(run.cold))]
+                    whole = Task(kind=kind, ops=ops, cases=run.cases, cold_rounds=int(run.cold))
+                    tasks = [whole]
                     if side is Side.BASE and ops is None and (device, kind) in swept:
                         tasks = swept[device, kind]
                     elif self._job_seconds:
                         seconds = expected_seconds(observed, device, kind, ops or all_ops)
-                        tasks = split_task(tasks[0], seconds, self._job_seconds)
+                        tasks = split_task(whole, seconds, self._job_seconds)
+                    tasks = [replace(task, conformance=run.conforms and kind is JobKind.ACCURACY) for task in tasks]
                     jobs += [Job(run=0, device=device, side=side, task=t, reusable=side is Side.BASE) for t in tasks]
         return jobs
 

@@ -46,6 +46,7 @@ PRESETS = {
             "benchmark_args": ["--level=core"],
             "do_bench": "reference-first",
             "env": {"GEMS_VENDOR": "{vendor}", "FLAGGEMS_CACHE_DIR": "{cache}"},
+            "conformance": {"context": "flag_gems.use_gems"},
             "ignore_markers": ["inplace", "performance"],
             "vendor_folder": "src/flag_gems/runtime/backend/_{vendor}",
             "vendor_defaults": [

@@ -10,7 +10,7 @@ from farm.git import Repository
 from farm.home import home
 from farm.library import find_library
 from results.plan import Plan, named_plan
-from results.records import JobKind, Settings, is_inside
+from results.records import CONFORMANCE, JobKind, Settings, is_inside
 from results.runs import Run
 from results.wording import some
 
@@ -103,6 +103,8 @@ def _split(text: str) -> set[str]:
 def _with_work(kinds: tuple[JobKind, ...], settings: Settings, cases: tuple[str, ...]) -> tuple[JobKind, ...]:
     def has_work(kind: JobKind) -> bool:
         folders = settings.benchmarks if kind is JobKind.PERFORMANCE else settings.tests
+        if cases and kind is JobKind.ACCURACY and settings.conformance:
+            folders = (*folders, CONFORMANCE)
         return any(is_inside(case.partition("::")[0], folders) for case in cases) if cases else bool(folders)
 
     chosen = tuple(filter(has_work, kinds))

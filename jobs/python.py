@@ -37,7 +37,7 @@ Event = dict[str, Any]
 @cache
 def probe_version() -> str:
     """Changes with the probe's code, since results of different probes are not comparable."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(PROBE.glob("*.py")))).hexdigest()[:16]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(PROBE.rglob("*.py")))).hexdigest()[:16]
 
 
 def probe_command(executable: str, module: str, arguments: dict[str, Any], folder: Path, *, copy: bool) -> list[str]:

@@ -17,7 +17,7 @@ from jobs.pool import Pool, cores, default_processes
 from jobs.suite import SuiteFiles
 from jobs.supervisor import Supervisor
 from jobs.vendors import JobFault, Seat
-from results.records import JobKind, Lease, PairedTest, Results, TimingRule, is_inside
+from results.records import CONFORMANCE, Conformance, JobKind, Lease, PairedTest, Results, TimingRule, is_inside
 
 Report = Callable[[Results], None]
 Request = dict[str, Any]
@@ -155,6 +155,22 @@ class Rounds:
             (settings.benchmarks, settings.tests) if self._is_benchmark else (settings.tests, settings.benchmarks)
         )
         ignore = [other for other in others if not any(is_inside(path, [other]) for path in paths)]
+        yield from self._test_requests(paths, ignore, in_context=in_context)
+        if settings.conformance and task.conforms:
+            yield from self._conformance_request(settings.conformance, ignore)
+
+    def _conformance_request(self, conformance: Conformance, ignore: list[str]) -> Iterator[Request]:
+        settings, task = self._lease.settings, self._lease.task
+        present = [path for path in settings.tests if (self._root / path).exists()]
+        known = SuiteFiles(self._root, present, ignore, settings).all_ops()
+        names = dict(self._lease.stands_for) | dict(conformance.ops)
+        if ops := {op: names.get(op, ()) for op in known if task.covers([op]) and names.get(op) != ()}:
+            calls = {"module": conformance.module, "context": conformance.context, "ops": ops, "all_ops": known}
+            own = {"do": "conformance", "conformance": calls, "paths": [CONFORMANCE], "ignore": []}
+            yield self._common(self._checkout) | own
+
+    def _test_requests(self, paths: tuple[str, ...], ignore: list[str], *, in_context: bool) -> Iterator[Request]:
+        settings, task = self._lease.settings, self._lease.task
         if task.cases and not in_context:
             named = dict.fromkeys(case.partition("::")[0] for case in task.cases)
             paths = tuple(file for file in named if is_inside(file, paths) and not is_inside(file, ignore))

@@ -54,6 +54,9 @@ class SuiteFiles:
             if markers.isdisjoint(ops) and op_of_file(file) not in ops and file not in self._opaque
         }
 
+    def all_ops(self) -> list[str]:
+        return self.ops_of(self._ops)
+
     def is_everything(self, files: set[str]) -> bool:
         return bool(files) and len(files) == len(self._ops)
 

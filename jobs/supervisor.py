@@ -30,6 +30,7 @@ class _Process:
     done_before: int
     case: Case | None = None  # Being run or imported.
     recorded: bool = True
+    script: str | None = None  # For conformance: what the library is running, if it is.
     collected: bool = False
     remaining: int = 0
     finished: Event | None = None
@@ -145,6 +146,8 @@ class Supervisor:
                 process.measurements.append(from_data(Measurement, event | {"case": process.case}))
             case "compiling" | "waiting":
                 self._while_paused()
+            case "trying":
+                process.script = event["script"]
             case "executed":
                 self._report(Results(executed=[from_data(Executed, event)]))
             case "end":
@@ -186,7 +189,11 @@ class Supervisor:
             if not process.case or self._import_deaths > MAX_IMPORT_DEATHS:
                 process.case = WHOLE_SUITE
         case = process.case
-        if case:
+        if case and case.is_conformance and process.script:
+            self._record(process, Try(case=case, outcome=outcome, message=f"crash: {cause}", detail=process.script))
+        elif case and case.is_conformance:
+            self._record(process, Try(case=case, outcome=Outcome.SKIPPED, message=f"torch itself fails: {cause}"))
+        elif case:
             place = _innermost_frame(output)
             self._record(process, Try(case=case, outcome=outcome, message=cause + place, detail=output))
         elif not process.remaining:

@@ -11,6 +11,8 @@ from pydantic import TypeAdapter
 
 T = TypeVar("T")
 
+CONFORMANCE = "(conformance)"  # The file of the cases that check ops against torch itself.
+
 
 class JobKind(StrEnum):
     ACCURACY = "accuracy"
@@ -42,6 +44,16 @@ class Origin(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Conformance:
+    """How the library's ops are called, so that they can be checked against torch's. It has a module or a context."""
+
+    module: str | None = None  # It has a function for each op, with torch's signature.
+    context: str | None = None  # Inside this context manager, torch's own functions run the library's ops.
+    ops: tuple[tuple[str, tuple[str, ...]], ...] = ()  # What of torch's an op stands for, if its name does not say.
+    when: str = "sweeps"  # Or "always", or "never". Cases that a run names are checked in any case.
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """A library's `kernelfarm.toml`. Paths are relative to the library's root."""
 
@@ -67,6 +79,7 @@ class Settings:
     least_change: float = 0.02  # The smallest change of a time that counts, as a fraction.
     timing_budget: float = 180  # Seconds of paired timing for one op on one device, after which no look starts.
     same_code: bool = True  # Whether a case that runs the same code on both sides goes without a comparison.
+    conformance: Conformance | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +111,23 @@ class Case:
     def is_import(self) -> bool:
         return not self.test
 
+    @property
+    def is_conformance(self) -> bool:
+        return self.file == CONFORMANCE and not self.is_import
+
+
+@dataclass(frozen=True, kw_only=True)
+class Closeness:
+    """The worst of a case's comparisons that have one tolerance."""
+
+    rtol: float
+    atol: float
+    calls: int
+    elements: int
+    error: float  # Absolute.
+    share: float  # Of the tolerance. Above 1 the comparison fails.
+    step: float  # The share that one unit in the last place of the largest value would take.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Try:
@@ -106,8 +136,10 @@ class Try:
     case: Case
     outcome: Outcome
     message: str = ""  # The error, or the reason for a skip.
-    detail: str = ""  # The traceback or the stack.
+    detail: str = ""  # The traceback or the stack. For conformance, a script.
     cold: bool = False  # It ran with empty compile and tuning caches.
+    launched: bool | None = None  # Whether a kernel of the library's ran. None where that cannot be told.
+    closeness: tuple[Closeness, ...] = ()  # Of a pass.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -258,6 +290,13 @@ class Task:
     paired: bool = False  # Base and head take turns on the card, so the job needs both commits.
     timed: tuple[PairedTest, ...] = ()  # What a paired job times, in `rounds` pairs of processes.
     look: int = 0  # How many rounds of paired jobs came before it.
+    conformance: bool = False  # It also checks its ops against torch itself.
+
+    @property
+    def conforms(self) -> bool:
+        if self.cases:
+            return self.kind is JobKind.ACCURACY and any(case.startswith(CONFORMANCE) for case in self.cases)
+        return self.conformance
 
     def covers(self, ops: Collection[str]) -> bool:
         """Whether a case of these ops is this job's."""
@@ -274,6 +313,7 @@ class Lease:
     settings: Settings
     task: Task
     plain_ops: tuple[str, ...] = ()  # Those of the settings, and those that the preset finds in this commit.
+    stands_for: tuple[tuple[str, tuple[str, ...]], ...] = ()  # As the preset finds it, for `Conformance.ops`.
     untrusted: bool = False  # The run is of a fork's code: only an isolated worker gets it, and uses other caches.
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from results.records import Environment, JobKind, Origin, Work
+from results.records import Closeness, Environment, JobKind, Origin, Work
 from results.runs import Run
 
 
@@ -57,7 +57,7 @@ class Slowdown:
 
 
 WARNINGS = (Kind.FLAKY, Kind.DRIFT, Kind.COVERAGE_DROP)
-FAILURES = (Kind.FAILURE, Kind.CRASH, Kind.TIMEOUT)
+FAILURES = (Kind.FAILURE, Kind.CRASH, Kind.TIMEOUT, Kind.MISMATCH)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +69,7 @@ class Finding:
     new: bool  # The base did not have it.
     job: JobKind
     message: str
-    detail: str = ""
+    detail: str = ""  # For a mismatch, the script that shows it.
     test: str | None = None  # The case to run to see it again, if one is enough.
     cold: bool = False  # It failed only with empty caches.
     missed: bool = False  # A sweep found it in an op that selection had passed over.
@@ -77,6 +77,8 @@ class Finding:
     excuse: str | None = None  # Who accepted or quarantined it, and why. Not stored: decisions can come later.
     baseline: Work | None = None  # For more work, the base's counts.
     slowdown: Slowdown | None = None
+    closeness: tuple[Closeness, ...] = ()  # For drift, the base's.
+    fell_back: bool = False  # A test that is lost because it launches no kernel any more.
     file: str | None = None  # For a coverage drop.
     lines: tuple[int, ...] = ()
     statements: tuple[str, ...] = ()  # Those lines' text, by which they are found again after edits.
@@ -106,6 +108,11 @@ class OpSummary:
     statements: int | None = None  # In the functions that its cases entered.
     executed: int | None = None
     status: str | None = None  # How an imported file rates its accuracy: "passed", "timeout", "not found" and so on.
+    fallbacks: tuple[str, ...] | None = None  # Dtypes in which cases pass and none launches a kernel, or "all".
+    error: float | None = None  # The largest absolute one in its tests' comparisons.
+    tolerance_used: float | None = None  # The largest share of a tolerance.
+    conforming: int | None = None  # Conformance cases that passed. The other counts leave those out.
+    mismatching: int | None = None
 
     @property
     def is_wrong(self) -> bool:

@@ -89,6 +89,12 @@ class Run:
         """For each device that has work; none for all."""
         return {device: plan.ops for device, plan in self.plans.items() if plan.ops != ()}
 
+    @property
+    def conforms(self) -> bool:
+        """Whether its accuracy jobs also check ops against torch itself."""
+        when = self.settings.conformance.when if self.settings.conformance else "never"
+        return self.cases is None and (when == "always" or (when == "sweeps" and self.is_sweep))
+
     def commit(self, side: Side) -> Commit:
         return self.base if side is Side.BASE and self.base else self.head
 

@@ -7,6 +7,7 @@ from results.records import Environment, Origin
 from results.report import Carried, OpSummary, Standing
 
 NOT_MEASURED = "–"
+MAX_SCRIPT = 2000  # Characters of a mismatch's script that a summary shows. JSON and the dashboard have any.
 
 
 def count(number: int, noun: str) -> str:
@@ -87,6 +88,18 @@ def accuracy(op: OpSummary) -> str:
     if op.is_wrong and not op.failed and str(op.status) not in text:
         return f"{op.status}: {text}".removesuffix(": ")
     return text or "no cases"
+
+
+def share(fraction: float | None) -> str:
+    """Two digits, however small it is."""
+    return NOT_MEASURED if fraction is None else f"{float(f'{100 * fraction:.2g}'):g}%"
+
+
+def fallback(op: OpSummary) -> str:
+    """Empty unless it passes without a kernel."""
+    if not op.fallbacks:
+        return ""
+    return "no kernel" if op.fallbacks == ("all",) else f"no kernel for {some(op.fallbacks, 3)}"
 
 
 def speedup(mean: float | None, worst: float | None) -> str:

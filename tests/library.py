@@ -1,11 +1,14 @@
 """A small real Triton library in a real git repository, for tests to edit and judge."""
 
+import contextlib
 import subprocess
 from textwrap import dedent
 
 from farm.git import Repository
+from farm.home import open_store
 from farm.machine import vendors_of
 from farm.request import Request, prepare
+from results.store.overview import Overviews
 
 AUTHOR = ("-c", "user.name=Tests", "-c", "user.email=tests@kernelfarm.invalid")
 SETTINGS = 'name = "mylib"\nsource = ["mylib"]\ntests = ["tests"]\n'
@@ -99,6 +102,11 @@ def found(report):
     return sorted(
         (finding.kind, finding.op, finding.case.rpartition("/")[2], finding.new) for finding in report.findings
     )
+
+
+def still_open(report):
+    with contextlib.closing(open_store()) as database:
+        return [trouble.finding for trouble in Overviews(database).unfixed(report.run.id)]
 
 
 def tally(report):

@@ -23,6 +23,7 @@ class Format(StrEnum):
     JSON = "json"
     MARKDOWN = "markdown"
     JUNIT = "junit"
+    COBERTURA = "cobertura"
 
 
 class ExportFormat(StrEnum):
@@ -45,22 +46,36 @@ def report(
     repo: Repo = None,
     run: Annotated[int | None, typer.Option(min=1, max=2**31 - 1, help="A run by its number.", metavar="N")] = None,
     logs: Annotated[bool, typer.Option("--logs", help="Print the jobs' output instead.")] = False,
+    device: Annotated[
+        str | None, typer.Option(help="For cobertura: one device's lines. Default: all, merged.", metavar="NAME")
+    ] = None,
     server: Server = None,
     library: Library = None,
     as_json: Json = False,
 ) -> None:
     """Print a stored run."""
     format = Format.JSON if as_json else format
+    if device and format is not Format.COBERTURA:
+        raise typer.BadParameter("it goes with --format cobertura only", param_hint="--device")
     with handled(format is Format.JSON):
         if server:
             from farm.commands import remote
 
             raise typer.Exit(
-                remote.report(revision, server=server, library=library, number=run, repo=repo, format=format, logs=logs)
+                remote.report(
+                    revision,
+                    server=server,
+                    library=library,
+                    number=run,
+                    repo=repo,
+                    format=format,
+                    logs=logs,
+                    device=device,
+                )
             )
         from farm.commands.report import report
 
-        raise typer.Exit(report(revision, number=run, repo=repo, format=format, logs=logs))
+        raise typer.Exit(report(revision, number=run, repo=repo, format=format, logs=logs, device=device))
 
 
 @app.command()

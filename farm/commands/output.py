@@ -6,6 +6,7 @@ import sys
 
 from rich.console import Console
 
+from farm.render.cobertura import cobertura
 from farm.render.data import data
 from farm.render.digest import digest_of
 from farm.render.junit import junit
@@ -21,7 +22,7 @@ def console() -> Console:
     return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 160)
 
 
-def show(report: Report, format: str, url: str | None = None) -> int:
+def show(report: Report, format: str, url: str | None = None, device: str | None = None) -> int:
     match format:
         case "json":
             print(json.dumps(data(report)))
@@ -29,6 +30,8 @@ def show(report: Report, format: str, url: str | None = None) -> int:
             print(markdown(digest_of(report), Links(url or os.environ.get("KERNELFARM_URL"))), end="")
         case "junit":
             print(junit(report), end="")
+        case "cobertura":
+            print(cobertura(report, device), end="")
         case _:
             print_report(console(), report)
     return STATUS[report.verdict]

@@ -65,6 +65,7 @@ def report(
     repo: Path | None,
     format: str,
     logs: bool,
+    device: str | None,
 ) -> int:
     farm = Remote(server)
     if number is None:
@@ -75,7 +76,7 @@ def report(
             raise BadInput(f"the farm has no finished run{f' of {revision}' if revision else ''}")
         number = finished[0].run
     if not logs:
-        return show(farm.get(Report, f"/runs/{number}/record"), format, farm.url)
+        return show(farm.get(Report, f"/runs/{number}/record"), format, farm.url, device)
     print_logs(farm.get(list[AttemptRecord], f"/runs/{number}/attempts"))
     return 0
 

@@ -15,7 +15,9 @@ from results.store.runs import RunStore
 from results.store.triage import Triage
 
 
-def report(revision: str | None, *, number: int | None, repo: Path | None, format: str, logs: bool) -> int:
+def report(
+    revision: str | None, *, number: int | None, repo: Path | None, format: str, logs: bool, device: str | None
+) -> int:
     with contextlib.closing(open_store()) as database:
         runs = RunStore(database)
         found = runs.report(number or _find(runs, revision, repo))
@@ -23,7 +25,7 @@ def report(revision: str | None, *, number: int | None, repo: Path | None, forma
             raise BadInput(f"there is no run {number}")
         found = Triage(database).excused(found)
         if not logs:
-            return show(Overviews(database).with_carried(found), format)
+            return show(Overviews(database).with_carried(found), format, device=device)
         print_logs(JobStore(database).attempts(found.run.id))
         return STATUS[found.verdict]
 

@@ -11,6 +11,7 @@ from results import wording
 from results.records import Origin
 from results.regressions import ACCEPTABLE
 from results.report import Finding, Kind, OpSummary, Report, Standing, counts_against
+from results.rules.verdict import command_for_op
 from results.runs import Run
 
 MAX_BYTES = 60_000  # GitHub takes 65,536 characters, however it counts them.
@@ -18,7 +19,12 @@ ROOMS = (20, 10, 5, 2, 1)  # How many entries a list gets: the most that fit.
 MAX_MESSAGES = 3
 MAX_COMMAND = 2000
 NEWS = {Standing.NEW: "new", Standing.FASTER: "faster"}
-TITLES = {Kind.LOST_TEST: "Lost test", Kind.MORE_WORK: "More work", Kind.COVERAGE_DROP: "Unexecuted lines"}
+TITLES = {
+    Kind.MISMATCH: "Mismatch with torch",
+    Kind.LOST_TEST: "Lost test",
+    Kind.MORE_WORK: "More work",
+    Kind.COVERAGE_DROP: "Unexecuted lines",
+}
 
 
 @dataclass(frozen=True)
@@ -129,10 +135,12 @@ class _Page:
         warning = "" if counts_against(first, group.runs[first.device]) else " (a warning)"
         yield f"{self._title(group)}{warning}\n{bullets(lines, len(lines) + unshown)}"
         # A command that is cut short would not run. Without its case, it runs the whole op.
-        for command in (first.command, first.command.partition(" --case ")[0]):
+        for command in (first.command, command_for_op(first)):
             if 0 < len(command) <= MAX_COMMAND:
                 yield code_block(command)
                 break
+        if first.kind is Kind.MISMATCH and 0 < len(first.detail) <= wording.MAX_SCRIPT and self._room > 1:
+            yield folded("The same without Kernelfarm", code_block(first.detail))
 
     def _title(self, group: Alike) -> str:
         first = group.findings[0]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from results.plan import BY_HAND
 from results.report import Finding, Kind, Report, Standing, Verdict, counts_against
 from results.runs import Run
-from results.wording import count, some
+from results.wording import count, fallback, some
 
 MAX_REASONS = 5
 NOUNS = {
@@ -16,6 +16,7 @@ NOUNS = {
     Kind.MORE_WORK: "more-work finding",
     Kind.COVERAGE_DROP: "coverage drop",
     Kind.FLAKY: "flaky case",
+    Kind.DRIFT: "drifting case",
 }
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -64,7 +65,20 @@ def remarks(report: Report) -> list[str]:
         ops = sorted({finding.op or "" for finding in report.findings if finding.missed})
         which = f": {some(ops)}" if ops else ""
         lines.append(f"Selection missed {count(report.selection_misses, 'failure')} that this sweep found{which}.")
-    return [*lines, *_standings(report), *report.notes]
+    return [*lines, *_margins(report), *_standings(report), *report.notes]
+
+
+def _margins(report: Report) -> Iterator[str]:
+    falling: dict[tuple[str, str], list[str]] = {}
+    for op in report.ops:
+        if op.fallbacks:
+            falling.setdefault((op.device, fallback(op)), []).append(op.op)
+    for (device, which), ops in list(falling.items())[:MAX_REASONS]:
+        yield f"On {device}, tests pass with {which}: {some(ops)}."
+    if checked := [op for op in report.ops if op.conforming is not None]:
+        right, wrong = (sum(getattr(op, name) for op in checked) for name in ("conforming", "mismatching"))
+        ops_checked = count(len({op.op for op in checked}), "op")
+        yield f"Checked {ops_checked} against torch itself: {right:,} of {count(right + wrong, 'case')} conform."
 
 
 def _standings(report: Report) -> Iterator[str]:

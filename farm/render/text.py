@@ -1,5 +1,7 @@
 """The report in a terminal: what is new first, and the verdict last, where the eye lands."""
 
+import textwrap
+
 from rich.console import Console
 from rich.text import Text
 
@@ -7,6 +9,7 @@ from farm.render.summary import Group, grouped, headline, plain, remarks, subjec
 from farm.render.table import print_table
 from results import wording
 from results.report import Benchmark, Kind, Report, Standing, Verdict, counts_against
+from results.rules.verdict import command_for_op
 
 COLOURS = {
     Verdict.PASS: "green",
@@ -36,9 +39,11 @@ def print_report(console: Console, report: Report) -> None:
             for text in list(filter(str.strip, finding.message.splitlines()))[:4] + causes:
                 line(f"      {text[:300]}", "dim")
             line(f"      $ {finding.command}", "cyan")
+        if group.first.kind is Kind.MISMATCH and len(group.first.detail) <= wording.MAX_SCRIPT:
+            line(f"    Without Kernelfarm:\n{textwrap.indent(group.first.detail, ' ' * 6)}", "dim")
         if rest := group.findings[MAX_CASES:]:
             line(f"    and {len(rest):,} more; all of them again:")
-            line(f"      $ {rest[0].command.partition(' --case ')[0]}", "cyan")
+            line(f"      $ {command_for_op(rest[0])}", "cyan")
     if rest_of_groups := new[MAX_GROUPS:]:
         line(f"\nand {sum(len(each.findings) for each in rest_of_groups):,} more; --json lists them all")
 

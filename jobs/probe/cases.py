@@ -13,6 +13,7 @@ from .collection import Collection
 from .device import synchronize
 from .events import Events, shorten
 from .lines import LineRecorder
+from .margins import Margins
 from .seeds import own_numbers, seed_case
 
 # After these, every later call on the card fails too.
@@ -36,11 +37,17 @@ OVERRIDDEN_OPTIONS = {
 
 class CaseReporter:
     def __init__(
-        self, request: dict[str, Any], collection: Collection, lines: LineRecorder | None, events: Events
+        self,
+        request: dict[str, Any],
+        collection: Collection,
+        lines: LineRecorder | None,
+        margins: Margins | None,
+        events: Events,
     ) -> None:
         self._request = request
         self._collection = collection
         self._lines = lines
+        self._margins = margins
         self._events = events
         self._reports: list[Any] = []
         self._unsupported = False
@@ -67,16 +74,21 @@ class CaseReporter:
         self._events.send("begin", case=case, recorded=case["id"] not in self._collection.unrecorded)
         self._reports, self._unsupported = [], False
         seed_case(case["id"])
+        if self._margins:
+            self._margins.start_case()
         protocol = yield
         if protocol.excinfo:  # pytest.exit() or the like: the worker records a crash.
             return
         outcome, message, detail = self._outcome()
-        if poison := self._poison(message if outcome == "failed" else ""):
-            outcome, message = "crashed", poison
+        if broken := poison(message if outcome == "failed" else "", self._request["torch_device"]):
+            outcome, message = "crashed", broken
         if self._lines:
             self._lines.flush(case["ops"])
         message, detail = (text.replace(f"{self._request['root']}{os.sep}", "") for text in (message, detail))
-        self._events.send("end", outcome=outcome, message=shorten(message, 1000), detail=shorten(detail, 6000))
+        margins = self._margins.of_case(item) if self._margins and outcome == "passed" else {}
+        self._events.send(
+            "end", outcome=outcome, message=shorten(message, 1000), detail=shorten(detail, 6000), **margins
+        )
         if outcome == "crashed":
             os._exit(1)
 
@@ -111,16 +123,17 @@ class CaseReporter:
             return "passed", "", ""
         return "skipped", "the test was never called", ""
 
-    def _poison(self, failure: str) -> str | None:
-        """Why this process can no longer be trusted. Card errors come late, so even a passed case may have left one."""
-        if STICKY_ERROR.search(failure):
-            return failure
-        if device := self._request["torch_device"]:
-            try:
-                synchronize(device)
-            except Exception as error:
-                return failure or f"{type(error).__name__}: {error}"
-        return None
+
+def poison(failure: str, card: str | None) -> str | None:
+    """Why this process can no longer be trusted. Card errors come late, so even a passed case may have left one."""
+    if STICKY_ERROR.search(failure):
+        return failure
+    if card:
+        try:
+            synchronize(card)
+        except Exception as error:
+            return failure or f"{type(error).__name__}: {error}"
+    return None
 
 
 def dtypes_in(value: Any, name: str = "", depth: int = 4) -> set[str]:

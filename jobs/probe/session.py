@@ -1,5 +1,6 @@
 """One pytest session on the library's own suite, with our plugins beside its own."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from .device import card_module
 from .events import Events
 from .library import Library
 from .lines import LineRecorder
+from .margins import Margins
 from .turns import Turn
 
 # Slow modules that torch and Triton import on first use, in `assert_close` and at the first launch.
@@ -22,7 +24,8 @@ LAZY_MODULES = ("sympy", "triton.runtime.interpreter")
 LAZY_MODULES_WITHOUT_CARD = ("torch.distributed.tensor", "triton.experimental.gluon")  # These might touch a card.
 
 
-def run(request: dict[str, Any], events: Events) -> None:
+def enter(request: dict[str, Any]) -> Library:
+    """Makes this process the library's."""
     root = Path(request["root"])
     os.chdir(root)
     os.environ.update(request["variables"])
@@ -32,20 +35,27 @@ def run(request: dict[str, Any], events: Events) -> None:
         card_module(request["torch_device"])
     library = Library(Path(request["checkout"]), root, request["source"])
     library.put_first_on_path()
+    return library
 
+
+def run(request: dict[str, Any], events: Events) -> None:
+    root, library = Path(request["root"]), enter(request)
+    margins = Margins(on_card=bool(request["torch_device"])) if request["kind"] == "accuracy" else None
     lines = LineRecorder(root, request["source"], events) if request["kind"] == "coverage" else None
     collection = Collection(request, library, events)
     plugins = [
         collection,
-        CaseReporter(request, collection, lines, events),
+        CaseReporter(request, collection, lines, margins, events),
         Bench(request, collection, events),
         HonestyCheck(library, events, on_card=bool(request["torch_device"])),
         *([Turn(request, events)] if request["turn"] else []),
+        *([margins] if margins else []),
     ]
     options = [f"--rootdir={root}", "--tb=short", "--color=no", *(f"--ignore={path}" for path in request["ignore"])]
-    status = pytest.main(
-        [*options, *request["arguments"], *(f"./{path}" for path in request["paths"])], plugins=plugins
-    )
+    with margins.watching() if margins else contextlib.nullcontext():
+        status = pytest.main(
+            [*options, *request["arguments"], *(f"./{path}" for path in request["paths"])], plugins=plugins
+        )
     if lines:
         lines.stop()
     events.send("finished", status=int(status), collected=collection.finished, preload=worth_preloading(request))

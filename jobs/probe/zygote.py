@@ -36,7 +36,7 @@ def main(events_descriptor: int, cores: list[int], needs_triton: bool, hidden: s
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != hidden]
     gc.disable()
     triton = ["triton.testing"] if needs_triton or importlib.util.find_spec("triton") else []
-    for module in ("torch", *triton, "pytest", f"{__package__}.session"):
+    for module in ("torch", *triton, "pytest", f"{__package__}.conformance.session"):
         try:
             importlib.import_module(module)
         except Exception as error:
@@ -152,9 +152,11 @@ def _be_child(request: dict[str, Any], log: int, events: Events) -> NoReturn:
         events.send("started", pid=os.getpid())
 
         from . import environment, session
+        from .conformance import session as conformance
 
         if _import_for_vendor(request["imports"], events):
-            (environment.observe if request["do"] == "observe" else session.run)(request, events)
+            actions = {"observe": environment.observe, "pytest": session.run, "conformance": conformance.run}
+            actions[request["do"]](request, events)
         atexit._run_exitfuncs()
         status = 0
     except BaseException:

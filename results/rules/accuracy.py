@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
-from results.records import Case, Outcome, is_inside
+from results.records import CONFORMANCE, Case, Outcome, is_inside
 from results.report import Finding, Kind
+from results.rules.drift import drift
 from results.rules.history import Histories, History, ancestors, histories
 from results.rules.retries import Standing, standing
 from results.runs import Comparison
@@ -34,12 +36,13 @@ class Outcomes:
             tally += f"; on the base {len(base.bad)} of {len(base.tries)}." if base else "; not run on the base."
             if is_cold := _fails_only_cold(history):
                 tally += " It fails only with empty compile and tuning caches."
+            is_mismatch = history.case.is_conformance
             yield from self._findings(
                 history.case,
-                Kind.FLAKY if is_flaky else KINDS[first.outcome],
+                Kind.FLAKY if is_flaky else Kind.MISMATCH if is_mismatch else KINDS[first.outcome],
                 new=(not (base and base.bad) if is_flaky else verdict is Standing.NEW) and case not in unjudged,
                 message=first.message,
-                detail=f"{tally}\n{first.detail}".strip(),
+                detail=first.detail if is_mismatch else f"{tally}\n{first.detail}".strip(),
                 cold=is_cold,
             )
 
@@ -70,14 +73,31 @@ class Outcomes:
                 continue
             yield from self._findings(lost, Kind.LOST_TEST, new=True, message=message)
 
+    def weakened(self) -> Iterator[Finding]:
+        """Cases that still pass, and prove less than they did."""
+        for case, base in self._ancestors.items():
+            head = self.head[case]
+            if head.bad or base.bad:
+                continue
+            if head.falls_back(base) and not _is_of_empty_tensors(head.case):
+                message = "passes without launching a kernel, where the base launched one: it falls back to torch"
+                found = self._findings(head.case, Kind.LOST_TEST, new=True, message=message)
+                yield from (replace(finding, fell_back=True, test=self._test(head.case)) for finding in found)
+            elif len(head.case.params) == len(base.case.params) and (words := drift(head.closeness, base.closeness)):
+                found = self._findings(head.case, Kind.DRIFT, new=True, message=words)
+                yield from (replace(finding, closeness=base.closeness, test=self._test(head.case)) for finding in found)
+
+    def _test(self, case: Case) -> str | None:
+        return case.id if self._ancestors[case.id].case.id == case.id else None
+
     def tallies(self) -> dict[str, Counter[str]]:
         """For each op, how many of its cases passed, failed and so on."""
         tallies: dict[str, Counter[str]] = defaultdict(Counter)
         for case, history in self.head.items():
-            for op in self._ops(history.case):
+            for op in () if history.case.file == CONFORMANCE else self._ops(history.case):
                 tallies[op].update(_words(history, self._ancestors.get(case)))
         for base in self._base.values():  # An op that lost all its cases is still shown.
-            for op in () if base.case.is_import else base.case.ops:
+            for op in () if base.case.is_import or base.case.is_conformance else base.case.ops:
                 tallies[op].update(())
         return tallies
 
@@ -92,6 +112,7 @@ class Outcomes:
         self, case: Case, kind: Kind, *, new: bool, message: str, detail: str = "", cold: bool = False
     ) -> Iterator[Finding]:
         ops = self._ops(case) if case.ops else ()  # A broken conftest.py is one finding, not one for every op.
+        is_failure = bool(case.test) and kind is not Kind.LOST_TEST
         for op in ops or (None,):
             yield Finding(
                 kind=kind,
@@ -103,7 +124,7 @@ class Outcomes:
                 message=message,
                 detail=detail,
                 cold=cold,
-                test=case.id if case.test and kind is not Kind.LOST_TEST and self._fails_alone(case) else None,
+                test=case.id if case.is_conformance or (is_failure and self._fails_alone(case)) else None,
             )
 
     def _fails_alone(self, case: Case) -> bool:
@@ -111,6 +132,10 @@ class Outcomes:
         base = self._ancestors.get(case.id)
         history = self.head[case.id]
         return (not history.ever_passed or _fails_only_cold(history)) and (base is None or base.case.id == case.id)
+
+
+def _is_of_empty_tensors(case: Case) -> bool:
+    return case.is_conformance and ("variation", "empty") in case.params
 
 
 def _fails_only_cold(history: History) -> bool:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from results.records import JobKind
+from results.records import CONFORMANCE, JobKind, Outcome
 from results.report import Finding, Kind, Report
 from results.rules.accuracy import broken_imports
+from results.rules.drift import drift
 from results.rules.history import histories
 from results.rules.lines import Code
 from results.rules.performance import added_work
@@ -30,6 +31,7 @@ class _Look:
         self._cases = histories(comparison.head.results.tries)
         self._all_imported = not broken_imports(self._cases)
         self._ops = report.run.ops[comparison.device]
+        self._conforms = report.run.conforms
         self._work = {each.id: each.work for each in comparison.head.results.measurements}
         self._timings = {each.head.id: each for each in timings(comparison)}
         self._least_change = report.run.settings.least_change
@@ -54,7 +56,12 @@ class _Look:
                 and self._missed.get(finding.file or "", set()).isdisjoint(finding.statements)
             )
         if history := self._cases.get(finding.case):
-            return history.ever_passed and not history.bad
+            if finding.kind is Kind.MISMATCH and history.never_ran:  # A clear refusal is no mismatch.
+                return history.tries[0].outcome is Outcome.UNSUPPORTED
+            is_weak = drift(history.closeness, finding.closeness) or (finding.fell_back and not history.launched)
+            return history.ever_passed and not history.bad and not is_weak
+        if finding.case.startswith(CONFORMANCE) and not self._conforms:
+            return False
         # A failing case that is gone fails no more; a lost one is still lost.
         is_about_all = finding.op is None
         return finding.kind is not Kind.LOST_TEST and (covered or is_about_all) and self._all_imported

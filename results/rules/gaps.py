@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Iterator
 
-from results.records import JobKind, Outcome
+from results.records import CONFORMANCE, JobKind, Outcome
 from results.runs import Comparison, Run
 from results.wording import count, some
 
@@ -14,6 +14,7 @@ NO_CARD = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|0 ac
 def gaps(run: Run, usable: list[Comparison], removed_ops: Collection[str]) -> Iterator[str]:
     for comparison in usable:
         yield from _empty_suite(run, comparison)
+        yield from _without_conformance(comparison)
     everything = [result for comparison in usable for result in comparison.head.results.tries]
     if everything and all(result.outcome is Outcome.UNSUPPORTED for result in everything):
         yield f"no case could run: {everything[0].message}"
@@ -30,11 +31,18 @@ def gaps(run: Run, usable: list[Comparison], removed_ops: Collection[str]) -> It
                 yield f"{device}: no case belongs to the selected ops, {some(plan.ops)}. `--ops all` runs every test."
 
 
+def _without_conformance(comparison: Comparison) -> Iterator[str]:
+    starts = [result for result in comparison.head.results.tries if result.case.id == CONFORMANCE]
+    if starts and all(result.outcome.is_bad for result in starts):
+        yield f"{comparison.device}: conformance could not start: {starts[0].message}"
+
+
 def _empty_suite(run: Run, comparison: Comparison) -> Iterator[str]:
     results = comparison.head.results
     is_benchmark = comparison.kind is JobKind.PERFORMANCE
     folders = ", ".join(run.settings.benchmarks if is_benchmark else run.settings.tests)
     cases = [result for result in results.tries if not result.case.is_import]
+    cases = [result for result in cases if not result.case.is_conformance] or cases
     if not cases and results.tries:
         yield f"no test of {folders} ran: {results.tries[0].case.file} cannot be imported"
     elif not results.suite_ops and run.cases is None:

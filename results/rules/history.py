@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
-from results.records import Case, Measurement, Outcome, Try
+from results.records import Case, Closeness, Measurement, Outcome, Try
 from results.runs import Comparison
 
 
@@ -28,6 +28,19 @@ class History:
     @property
     def never_ran(self) -> bool:
         return not self.bad and not self.ever_passed
+
+    @property
+    def launched(self) -> bool | None:
+        """Whether it passed with a kernel of the library's. None if it never passed, or that cannot be told."""
+        seen = {result.launched for result in self.tries if result.outcome is Outcome.PASSED}
+        return True if True in seen else False if seen == {False} else None
+
+    @property
+    def closeness(self) -> tuple[Closeness, ...]:
+        return next((result.closeness for result in self.tries if result.closeness), ())
+
+    def falls_back(self, base: "History | None") -> bool:
+        return self.launched is False and base is not None and base.launched is True
 
 
 Histories = dict[str, History]

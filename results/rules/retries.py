@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from math import comb
 
-from results.records import JobKind, Outcome
+from results.records import JobKind, Outcome, Try
 from results.rules.history import Histories, History, ancestors, histories
 from results.rules.timing import paired_jobs
 from results.runs import Comparison, Job, Side, Suite
@@ -30,7 +30,13 @@ def standing(head: History, base: History | None) -> Standing:
         return Standing.FLAKY if head.ever_passed and len(head.bad) == 1 else Standing.NEW
     if head.ever_passed:
         return Standing.FLAKY
+    if head.case.is_conformance and all(map(_is_crash, base.bad)) and not any(map(_is_crash, head.bad)):
+        return Standing.NEW  # The base only crashes on some sample, and the head is silently wrong.
     return Standing.NEW if _chance_of_so_many_failures(head, base) < SIGNIFICANCE else Standing.KNOWN
+
+
+def _is_crash(result: Try) -> bool:
+    return result.message.startswith("crash")
 
 
 def _chance_of_so_many_failures(head: History, base: History) -> float:
@@ -41,6 +47,8 @@ def _chance_of_so_many_failures(head: History, base: History) -> float:
 
 def tries_wanted(head: History, base: History | None) -> tuple[int, int]:
     """On the head and on the base, given the tries so far."""
+    if not head.bad and head.falls_back(base):  # A helper that remembers results may have spared it the launch.
+        return 2, 1
     if not head.bad or (head.ever_passed and base and base.bad):
         return 1, 1
     if head.ever_passed:
@@ -72,7 +80,8 @@ def retries(comparison: Comparison) -> list[Job]:
             # Counting what was asked, not what came, ends the retries even for a case that is not found again.
             if tried and not tried.never_ran and (rounds := wanted - 1 - asked[side][tried.case.id]) > 0:
                 # A case that passed alone may fail only after its neighbours, as it does under plain pytest.
-                groups[side, rounds, history.ever_passed, is_known and side is Side.BASE].add(tried.case.id)
+                in_context = history.ever_passed and bool(history.bad)
+                groups[side, rounds, in_context, is_known and side is Side.BASE].add(tried.case.id)
     if not groups:  # Paired timing comes last: a retry may yet bring a case's first times.
         return paired_jobs(comparison)
     first = comparison.head.jobs[0]
@@ -84,6 +93,7 @@ def retries(comparison: Comparison) -> list[Job]:
             task=replace(
                 first.task,
                 ops=_ops_of(cases, known[side], in_context=in_context),
+                conformance=False,  # Its cases say.
                 without=(),  # The first job may have had only a share of the ops.
                 cases=tuple(sorted(cases)),
                 rounds=rounds,

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from results.records import JobKind
+from results.records import CONFORMANCE, JobKind
 from results.report import Benchmark, FileCoverage, Finding, Kind, OpSummary, Report, Verdict, counts_against
 from results.rules import performance, slowdowns
 from results.rules.accuracy import Outcomes
 from results.rules.gaps import gaps
 from results.rules.lines import Code, Lines
+from results.rules.margins import margins
 from results.rules.timing import timings
 from results.runs import Comparison, JobState, Run, Side
 from results.wording import count, some
@@ -28,7 +29,7 @@ def judge(run: Run, comparisons: Sequence[Comparison], code: Code) -> Report:
     for comparison in usable:
         if comparison.kind is not JobKind.COVERAGE:
             outcomes = Outcomes(comparison)
-            findings += [*outcomes.failures(), *outcomes.lost_tests(code.removed_ops)]
+            findings += [*outcomes.failures(), *outcomes.lost_tests(code.removed_ops), *outcomes.weakened()]
             if unjudged := outcomes.unjudged():
                 problems.append(
                     f"{comparison.device}: the base could not import {count(len(unjudged), 'failing case')}, "
@@ -37,6 +38,8 @@ def judge(run: Run, comparisons: Sequence[Comparison], code: Code) -> Report:
             for op, tally in outcomes.tallies().items() if comparison.kind is JobKind.ACCURACY else ():
                 if tally or op not in code.removed_ops:
                     figures[op, comparison.device] |= {word: tally[word] for word in TALLIES}
+            for op, row in margins(outcomes.head.values()).items() if comparison.kind is JobKind.ACCURACY else ():
+                figures[op, comparison.device] |= row
 
     benchmarks: list[Benchmark] = []
     notes = [*run.notes, *_notes(comparisons, code)]
@@ -106,6 +109,12 @@ def command(run: Run, finding: Finding) -> str:
     words += ["--ops", finding.op or ",".join(run.ops[finding.device] or ["all"])]
     words += ["--cold"] if finding.cold or run.cold else []
     return shlex.join(words + (["--case", finding.test] if finding.test else []))
+
+
+def command_for_op(finding: Finding) -> str:
+    """Shows the finding with all of its op's that are like it."""
+    start = finding.command.partition(" --case ")[0]
+    return f"{start} --case {shlex.quote(CONFORMANCE)}" if finding.case.startswith(CONFORMANCE) and start else start
 
 
 def _faults(comparisons: Sequence[Comparison]) -> Iterator[str]:

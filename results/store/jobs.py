@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, insert, select
 
-from results.records import JobKind, Results, from_data, to_data
+from results.records import CONFORMANCE, JobKind, Results, from_data, to_data
 from results.runs import Comparison, Job, JobState, Progress, Side, Suite
 from results.store.database import Database, now
 from results.store.packing import unpack
@@ -126,6 +126,8 @@ def _results(connection: Connection, job: Job) -> Results:
     query = select(attempts.c.results).join(jobs, of_attempt(jobs.c.id, jobs.c.attempt))
     packed = connection.execute(query.where(jobs.c.id == (job.reused_from or job.id))).scalar_one()
     results = unpack(connection, packed) if packed else Results()  # Retention may have taken them.
+    if job.reused_from and not job.task.conforms:
+        results.tries = [each for each in results.tries if each.case.file != CONFORMANCE]
     if job.reused_from and job.task.ops is not None:  # The earlier job may have run more ops.
         ops = set(job.task.ops)
         results.tries = [each for each in results.tries if each.case.is_import or not ops.isdisjoint(each.case.ops)]

@@ -206,8 +206,13 @@ def _naming(job_id: int, attempt: int) -> dict[str, Any]:
 
 
 def _conditions(job: Job, run: Run, claim: Claim, untrusted: bool) -> str:
-    """All that decides a job's results, except which ops it runs. A fork's results stand for no other job."""
-    parts = [run.commit(job.side).tree, run.root, to_data(run.settings), to_data(replace(job.task, ops=None))]
+    """All that decides a job's results, except which cases it runs. A fork's results stand for no other job."""
+    parts = [
+        run.commit(job.side).tree,
+        run.root,
+        to_data(run.settings),
+        to_data(replace(job.task, ops=None, conformance=False)),
+    ]
     parts += [job.is_retry, job.device, claim.probe, claim.environment and to_data(claim.environment), untrusted]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
@@ -222,4 +227,6 @@ def _earlier_job(connection: Connection, job: Job, conditions: str) -> int | Non
 
 
 def _includes(earlier: Task, wanted: Task) -> bool:
+    if wanted.conformance and not earlier.conformance:
+        return False
     return earlier.ops is None or (wanted.ops is not None and set(wanted.ops) <= set(earlier.ops))

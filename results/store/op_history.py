@@ -15,7 +15,7 @@ from results.store.details import records
 from results.store.jobs import of_attempt
 from results.store.runs import finding_of
 from results.store.states import is_on, line_to
-from results.store.tables import attempts, benchmarks, cases, findings, jobs, runs, timings
+from results.store.tables import attempts, benchmarks, cases, findings, jobs, op_summaries, runs, timings
 
 MAX_RUNS = 200  # Of one op and device: a year of two sweeps a week, and the commits between.
 
@@ -32,6 +32,18 @@ class Sample:
     device_us: float
     speedup: float | None
     is_slowdown: bool  # Paired timing made a finding of it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErrorSample:
+    """The worst of an op's comparisons in one run."""
+
+    run: int
+    commit: str
+    time: datetime
+    subject: str
+    error: float
+    tolerance_used: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +91,27 @@ class OpHistory:
                     )
                 )
         return found
+
+    def errors(self, run_id: int, device: str) -> list[ErrorSample]:
+        """Up to this run, the oldest first."""
+        own = op_summaries.c
+        query = select(own.run, own.error, own.tolerance_used, runs.c.request).join(runs)
+        query = query.where(own.run.in_(select(line_to(run_id).c.id)), own.op == self._op, own.device == device)
+        query = query.where(own.tolerance_used.is_not(None)).order_by(own.run.desc()).limit(MAX_RUNS)
+        with self._database.read() as connection:
+            rows = connection.execute(query).all()
+        return [
+            ErrorSample(
+                run=row.run,
+                commit=head["sha"],
+                time=datetime.fromisoformat(head["time"]),
+                subject=head["subject"],
+                error=row.error,
+                tolerance_used=row.tolerance_used,
+            )
+            for row in reversed(rows)
+            for head in [row.request["head"]]
+        ]
 
     def cases(self, run_id: int, device: str) -> list[CaseState]:
         """The failing ones first. Only those are known once retention has taken the run's single results."""

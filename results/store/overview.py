@@ -25,7 +25,7 @@ from results.store.tables import findings, fixes, runs, snapshots, sources, tren
 
 RECENT_POINTS = 30  # A trend has each of the latest runs, and before them those with a snapshot.
 ORIGINS = {origin.value: origin for origin in Origin}
-NOTHING = [None] * 7
+NOTHING = [None] * 9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,6 +209,7 @@ def _cells(rows: dict[str, dict[str, list[Any]]]) -> dict[tuple[str, str], Cell]
 
 def _cell(op: str, device: str, origin: str, run: int, *jobs: list[Any] | None) -> Cell:
     accuracy, speed, coverage = (figures or NOTHING for figures in jobs)
+    fallbacks, tolerance_used = accuracy[7:] or (None, None)  # An older snapshot has neither.
     if is_wrong(accuracy):  # A speedup from an earlier run does not outlive the op's accuracy.
         speed = [*speed[:2], *NOTHING]
     summary = OpSummary(
@@ -221,6 +222,8 @@ def _cell(op: str, device: str, origin: str, run: int, *jobs: list[Any] | None) 
         flaky=accuracy[4],
         unsupported=accuracy[5],
         status=accuracy[6],
+        fallbacks=None if fallbacks is None else tuple(fallbacks),
+        tolerance_used=tolerance_used,
         benchmarks=speed[1],
         speedup=speed[2],
         worst_speedup=speed[3],

@@ -3,32 +3,38 @@
 import hashlib
 import json
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import Connection, select
 
-from results.records import Case, Measurement, Outcome, Results, Try, from_data, from_json, to_data
+from results.records import Case, Closeness, Measurement, Outcome, Results, Try, from_data, from_json, to_data
 from results.store import tables
 from results.store.database import insert_missing, is_among
+
+CLOSENESS = ("rtol", "atol", "calls", "elements", "error", "share", "step")
+_FIGURES = attrgetter(*CLOSENESS)
 
 
 def pack(connection: Connection, results: Results) -> dict[str, Any]:
     ids = _case_ids(
         connection, {record.case for record in results.tries} | {each.case for each in results.measurements}
     )
-    passed: set[int] = set()
+    passed: dict[int, Try] = {}
     seen: set[Case] = set()
     others = []
     for result in results.tries:
         if result.outcome is Outcome.PASSED and not result.cold and result.case not in seen:
-            passed.add(ids[result.case])
+            passed[ids[result.case]] = result
         else:
             others.append(to_data(result) | {"case": ids[result.case]})
         seen.add(result.case)
     return {
         **to_data(replace(results, tries=[], measurements=[])),
         "passed": [after - before for before, after in pairwise([0, *sorted(passed)])],  # Gaps compress to nothing.
+        "launched": [passed[number].launched for number in sorted(passed)],
+        "closeness": [[_FIGURES(each) for each in passed[number].closeness] for number in sorted(passed)],
         "tries": others,
         "measurements": [to_data(each) | {"case": ids[each.case]} for each in results.measurements],
     }
@@ -42,12 +48,20 @@ def unpack(connection: Connection, packed: dict[str, Any]) -> Results:
     )
     cases = {number: from_json(Case, description) for number, description in connection.execute(query).all()}
     results = from_data(Results, packed | {"tries": [], "measurements": []})
-    results.tries = [Try(case=cases[number], outcome=Outcome.PASSED) for number in passed]
+    margins = zip(passed, packed.get("launched", repeat(None)), packed.get("closeness", repeat(())), strict=False)
+    results.tries = [
+        Try(case=cases[number], outcome=Outcome.PASSED, launched=launched, closeness=tuple(map(_closeness, rows)))
+        for number, launched, rows in margins
+    ]
     results.tries += [from_data(Try, record | {"case": cases[record["case"]]}) for record in packed["tries"]]
     results.measurements = [
         from_data(Measurement, each | {"case": cases[each["case"]]}) for each in packed["measurements"]
     ]
     return results
+
+
+def _closeness(row: list[Any]) -> Closeness:
+    return Closeness(**dict(zip(CLOSENESS, row, strict=True)))
 
 
 def _case_ids(connection: Connection, cases: set[Case]) -> dict[Case, int]:

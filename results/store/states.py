@@ -26,7 +26,7 @@ IS_SUMMED_UP = runs.c.is_history & runs.c.verdict.is_not(None)
 NOT_SUMMED_UP = ~exists().where(trends.c.run == runs.c.id)
 
 # Each job's figures start with the run that measured them.
-ACCURACY = ("run", "passed", "failed", "skipped", "flaky", "unsupported", "status")
+ACCURACY = ("run", "passed", "failed", "skipped", "flaky", "unsupported", "status", "fallbacks", "tolerance_used")
 SPEED = ("run", "benchmarks", "speedup", "worst_speedup", "by_dtype", "bandwidth")
 COVERAGE = ("run", "statements", "executed")
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import (
+    JSON,
     Boolean,
     Column,
     DateTime,
@@ -170,6 +171,9 @@ op_summaries = Table(
     *(Column(name, Float) for name in ("speedup", "worst_speedup")),
     *(Column(name, Integer) for name in ("statements", "executed")),
     Column("status", Text),
+    Column("fallbacks", JSON(none_as_null=True)),
+    *(Column(name, Float) for name in ("error", "tolerance_used")),
+    *(Column(name, Integer) for name in ("conforming", "mismatching")),
 )
 
 removals = Table(

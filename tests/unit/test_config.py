@@ -8,7 +8,7 @@ from farm.commands.init import guess
 from farm.config import parse
 from farm.errors import BadInput
 from farm.toml import MAX_BYTES
-from results.records import Settings
+from results.records import Conformance, Settings
 
 CLEAN = 'name = "lib"  # café\nsource = ["src/lib"]\ntests = ["lib/tests"]\n'
 EXPECTED = Settings(name="lib", source=("src/lib",), tests=("lib/tests",))
@@ -92,3 +92,21 @@ def test_init_guesses(tmp_path, files, expected):
 
 def test_accents_as_a_mac_saves_them():
     assert parse(CLEAN.replace('"lib"', '"cafe\u0301"').encode(), "file").name == "café"
+
+
+def test_conformance_needs_one_way_to_call_ops_and_a_preset_has_one():
+    def read(text):
+        return parse(f'preset = "flaggems"\n[conformance]\n{text}'.encode(), "file").conformance
+
+    assert read('when = "never"') == Conformance(context="flag_gems.use_gems", when="never")
+    assert read('module = "a.b"\nops = { x = "abs", y = [] }') == Conformance(
+        module="a.b", ops=(("x", ("abs",)), ("y", ()))
+    )
+    for text, words in {
+        'module = "a"\ncontext = "a.b"': "either module",
+        'context = "enabled"': "either module",
+        'module = "a; import os"': "a name of Python's",
+        'wen = "never"': "Did you mean 'when'",
+    }.items():
+        with pytest.raises(BadInput, match=words):
+            read(text)

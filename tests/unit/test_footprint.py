@@ -13,6 +13,7 @@ import triton
 from triton.runtime.autotuner import Autotuner
 
 from jobs.probe.executed import Places
+from jobs.probe.fallbacks import LaunchWatch
 from jobs.probe.footprint import footprint
 from jobs.probe.launches import code_digest
 from jobs.probe.tuning import remember_tuning
@@ -231,3 +232,14 @@ def test_equal_code_and_candidates_are_tuned_alike_and_only_once(load, tmp_path,
     assert (first["kernels"][0]["tuned"], launches) == (True, 4 + 3)
     assert [in_a_fresh_process(*COMMENTS) for _ in range(4)] == [(first, 3)] * 4
     assert in_a_fresh_process("x * 2", "x * 3")[1] == 4 + 3
+
+
+def test_a_compiled_kernels_launch_is_no_fallback_unless_it_has_nothing_to_do(load):
+    module, watch = load(), LaunchWatch(on_card=True)
+    seen = []
+    with watch.watching():
+        for call in (lambda: module.op(torch.ones(8)), lambda: torch.ones(8) * 2, lambda: module.op(torch.ones(0))):
+            watch.start_case()
+            call()
+            seen.append(watch.launched())
+    assert seen == [True, False, None]

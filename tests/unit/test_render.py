@@ -7,15 +7,18 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from farm.commands.output import show
+from farm.errors import BadInput
 from farm.github.posts import comment, status
+from farm.render.cobertura import cobertura
 from farm.render.digest import Digest, digest_of
 from farm.render.junit import junit
+from farm.render.markdown import markdown
 from farm.render.markup import Links
 from results.plan import Plan
-from results.records import JobKind, Origin
-from results.report import Benchmark, Finding, Kind, OpSummary, Report, Standing, Verdict
+from results.records import CONFORMANCE, JobKind, Origin, Outcome, Try
+from results.report import Benchmark, FileCoverage, Finding, Kind, OpSummary, Report, Standing, Verdict
 from results.rules.lines import Code
-from results.rules.verdict import command, judge
+from results.rules.verdict import command, command_for_op, judge
 from results.wording import line_ranges, percent
 from tests.records import case, comparison, run, tries
 from tests.services import ROOT
@@ -169,3 +172,32 @@ def test_percent_has_honest_edges(part, whole, text):
 
 def test_line_ranges():
     assert line_ranges({9, 1, 2, 3, 7}) == "1-3,7,9"
+
+
+def test_cobertura_merges_devices_and_leaves_out_what_none_could_measure():
+    def lines(device=None):
+        root = ElementTree.fromstring(cobertura(report, device))
+        (file,) = root.iter("class")
+        hits = {int(line.get("number")): int(line.get("hits")) for line in file.iter("line")}
+        return file.get("filename"), root.get("line-rate"), hits
+
+    on_card = FileCoverage(file="lib/<a>.py", device="nvidia", blob="", executed=(1,), missed=(2, 3), unmeasured=(4, 5))
+    interpreted = replace(on_card, device="interpreter", executed=(1, 2, 4), missed=(3,), unmeasured=(5,))
+    report = Report(run=run(), verdict=Verdict.PASS, coverage=(interpreted, on_card))
+    assert lines() == ("lib/<a>.py", "0.75", {1: 2, 2: 1, 3: 0, 4: 1})
+    assert lines("nvidia") == ("lib/<a>.py", "0.333333", {1: 1, 2: 0, 3: 0})
+    with pytest.raises(BadInput, match="no coverage on 'arm', only on interpreter, nvidia"):
+        lines("arm")
+
+
+def test_a_mismatch_comes_with_its_script_and_a_command_that_checks_conformance():
+    wrong = [
+        Try(case=case(file=CONFORMANCE, n=n), outcome=Outcome.FAILED, message="wrong result", detail="a = 1\n```")
+        for n in range(5)
+    ]
+    crashed = [replace(each, message="crash") for each in wrong[:4]]
+    report = judge(run(), [comparison(wrong * 2, (crashed + wrong[4:]) * 2)], Code())
+    assert [(each.kind, each.new) for each in report.findings] == [("mismatch", True)] * 4 + [("mismatch", False)]
+    assert command_for_op(report.findings[0]).endswith("--ops add --case '(conformance)'")
+    text = markdown(digest_of(report), Links())
+    assert "**Mismatch with torch** in `add` on `nvidia`, 4 cases" in text and "````\na = 1\n```\n````" in text

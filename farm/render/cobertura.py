@@ -1,0 +1,49 @@
+"""A run's coverage as Cobertura XML. Merged, a line counts if any device executed it."""
+
+import posixpath
+from collections import defaultdict
+from xml.etree import ElementTree
+
+from farm.errors import BadInput
+from farm.render.summary import plain
+from results.report import Report
+from results.wording import some
+
+Hits = dict[int, int]  # For each measurable line, on how many devices it ran.
+
+
+def cobertura(report: Report, device: str | None = None) -> str:
+    devices = sorted({file.device for file in report.coverage})
+    if not devices or device not in (None, *devices):
+        known = f" on {device!r}, only on {some(devices)}" if devices else ". `--jobs coverage` does"
+        raise BadInput(f"run {report.run.id} measured no coverage{known}.")
+    packages: dict[str, dict[str, Hits]] = defaultdict(lambda: defaultdict(dict))
+    for file in (file for file in report.coverage if device in (None, file.device)):
+        hits = packages[posixpath.dirname(file.file)][file.file]
+        hits |= {line: hits.get(line, 0) for line in file.missed}
+        hits |= {line: hits.get(line, 0) + 1 for line in file.executed}
+
+    counts = [count for files in packages.values() for hits in files.values() for count in hits.values()]
+    totals = {"lines-valid": len(counts), "lines-covered": sum(map(bool, counts)), "branches-valid": 0}
+    totals |= {"branches-covered": 0, "timestamp": int(report.run.head.time.timestamp() * 1000)}
+    root = ElementTree.Element("coverage", {key: str(n) for key, n in totals.items()} | _rates(counts), version="")
+    ElementTree.SubElement(ElementTree.SubElement(root, "sources"), "source").text = plain(report.run.root)
+    listed = ElementTree.SubElement(root, "packages")
+    for folder, files in sorted(packages.items()):
+        rates = _rates([count for hits in files.values() for count in hits.values()])
+        package = ElementTree.SubElement(listed, "package", rates, name=plain(folder).replace("/", ".") or ".")
+        classes = ElementTree.SubElement(package, "classes")
+        for path, hits in sorted(files.items()):
+            names = {"name": plain(posixpath.basename(path)), "filename": plain(path)}
+            entry = ElementTree.SubElement(classes, "class", names | _rates(list(hits.values())))
+            ElementTree.SubElement(entry, "methods")
+            lines = ElementTree.SubElement(entry, "lines")
+            for line, count in sorted(hits.items()):
+                ElementTree.SubElement(lines, "line", number=str(line), hits=str(count))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+def _rates(counts: list[int]) -> dict[str, str]:
+    rate = sum(map(bool, counts)) / len(counts) if counts else 1
+    return {"line-rate": f"{rate:.6g}", "branch-rate": "0", "complexity": "0"}

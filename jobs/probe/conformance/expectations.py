@@ -1,0 +1,146 @@
+"""What torch promises of a result: which parts of it can be compared, and how closely."""
+
+import contextlib
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+# Relative and absolute. Wide enough for a card's fast arithmetic, and too tight for the next coarser format.
+TOLERANCES = {
+    torch.float16: (2e-3, 1e-4),
+    torch.bfloat16: (1.6e-2, 1e-3),
+    torch.float32: (1e-4, 1e-5),
+    torch.float64: (1e-10, 1e-12),
+}
+ALLOWANCE = 4  # Times the error of torch's own result, and times the rounding of the largest value.
+CHANCE = 1e-9  # That two draws from one distribution are taken for different.
+# Among equal values, these may give any index.
+TIES = ("topk", "sort", "argsort", "kthvalue", "median", "nanmedian", "mode", "cummax", "cummin")
+# Several results are right: signs and pivots are free, or memory is left as it was.
+UNSPECIFIED = re.compile(r"(^|_)(svd|eig|eigh|eigvals|qr|geqrf|lu|ldl|lstsq|resize|empty|pca)(_|$)")
+
+
+class DispatchLog(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: dict[Any, dict[str, Any]] = {}  # Each of aten's overloads, with its arguments by name.
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        defaults = {each.name: each.default_value for each in func._schema.arguments}
+        self.calls[func] = defaults | dict(zip(defaults, args, strict=False)) | (kwargs or {})
+        return func(*args, **(kwargs or {}))
+
+    @property
+    def is_random(self) -> bool:
+        return any(torch.Tag.nondeterministic_seeded in func.tags for func in self.calls)
+
+    def named(self, *patterns: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        for func, arguments in self.calls.items():
+            if any(re.fullmatch(pattern, name := func.overloadpacket.__name__) for pattern in patterns):
+                yield name, arguments
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """Two expressions over a script's variables, which must be close."""
+
+    got: str
+    want: str
+    rtol: float = 0
+    atol: float = 0
+    own: Any = None  # What `got` gives for torch's own result. An element that is close to this is right too.
+
+    def assertion(self) -> str:
+        tolerance = f"rtol={self.rtol:g}, atol={self.atol:g}"
+        options = "equal_nan=True, check_dtype=False, check_device=False"
+        return f"torch.testing.assert_close({self.got}, {self.want}, {tolerance}, {options})"
+
+    def objection(self, variables: dict[str, Any]) -> str | None:
+        try:
+            got, want = eval(self.got, variables), _wide(eval(self.want, variables))
+            rounded = _wide(want.to(got.real.dtype))  # A value that is too large for the dtype is rightly infinite.
+            right = [want, *([rounded] if self.rtol else []), *([] if self.own is None else [self.own])]
+            is_wrong = ~torch.stack([self._is_close(_wide(got), each) for each in right]).any(0)
+        except (IndexError, RuntimeError) as error:  # An index out of range, or another shape.
+            return str(error)
+        if not is_wrong.any():
+            return None
+        first = " for ".join(f"{each[is_wrong][0].item():.12g}" for each in (_wide(got), want))
+        return f"{int(is_wrong.sum())} of {is_wrong.numel()} elements differ, like {first}"
+
+    def _is_close(self, got: Any, want: Any) -> Any:
+        if self.rtol or self.atol:
+            return torch.isclose(got, want, self.rtol, self.atol, equal_nan=True)
+        return (got == want) | (got.isnan() & want.isnan())
+
+
+def outputs(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each dense tensor of a result that has this name, with an expression for it."""
+    if isinstance(value, (list, tuple)):
+        for place, part in enumerate(value):
+            yield from outputs(f"{name}[{place}]", part)
+    elif isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        yield name, value
+
+
+def expectations(result: str, variables: dict[str, Any], log: DispatchLog) -> Iterator[Expectation]:
+    """`variables` are a script's after torch's own call. `result` names the one that holds its result."""
+    if any(UNSPECIFIED.search(name) for name, _ in log.named(".*")):
+        return
+    parts = [(f"{result}{part}", f"want{part}") for part, _ in outputs("", variables[result])]
+    if log.is_random:
+        yield from (_distribution(got, want, variables) for got, want in parts[:1] if eval(got, variables).numel())
+        return
+    for got, want in _without_ties(parts, variables, log):
+        with contextlib.suppress(RuntimeError, IndexError):  # As for indices into an empty tensor.
+            yield _close(got, want, variables)
+
+
+def _without_ties(parts: list[tuple[str, str]], variables: dict[str, Any], log: DispatchLog) -> list[tuple[str, str]]:
+    if any(log.named(r".*max_pool\dd.*")):
+        return parts[:1]
+    name, arguments = next(log.named(*TIES), ("", {}))
+    if arguments.get("stable") or "dim" not in arguments or (len(parts) != 2 and name != "argsort"):
+        return parts
+    dim, (got, want) = arguments["dim"], parts[-1]
+    kept = "" if eval(got, variables).dim() == variables["a"].dim() else f".unsqueeze({dim})"
+    values = [(f"a.cpu().gather({dim}, {got}.cpu(){kept})", f"a.cpu().gather({dim}, {want}{kept})"), *parts[:-1]]
+    if arguments.get("sorted") is False:
+        values = [(f"{got}.sort({dim})[0]", f"{want}.sort({dim})[0]") for got, want in values]
+    is_distinct = f".sort({dim})[0].diff(dim={dim}).all()"
+    return values + [(got + is_distinct, want + is_distinct)] * (name in TIES[:3])
+
+
+def _close(got: str, want: str, variables: dict[str, Any]) -> Expectation:
+    own, exact = eval(got, variables), _wide(eval(want, variables))
+    if not (own.is_floating_point() or own.is_complex()):
+        return Expectation(got, want, own=_wide(own))
+    rtol, atol = TOLERANCES.get(own.real.dtype, (torch.finfo(own.dtype).eps,) * 2)
+    error, largest = (_largest(each) for each in (_wide(own) - exact, exact))
+    atol += ALLOWANCE * (error + torch.finfo(own.dtype).eps * largest)
+    return Expectation(got, want, rtol, float(f"{atol:.2g}"), _wide(own))
+
+
+def _distribution(got: str, want: str, variables: dict[str, Any]) -> Expectation:
+    """The two-sample test of Kolmogorov and Smirnov. Samples are small, so it finds gross faults only."""
+    bound = math.sqrt(math.log(2 / CHANCE) / eval(got, variables).numel())
+    below = "({}.cpu().double().reshape(-1, 1) <= " + f"{want}.double().flatten()).double().mean(0)"
+    return Expectation(below.format(got), below.format(want), atol=float(f"{bound:.2g}"))
+
+
+def _wide(tensor: Any) -> Any:
+    tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return tensor.cpu().to(torch.float64 if tensor.is_floating_point() else torch.int64)
+
+
+def _largest(tensor: Any) -> float:
+    return float(tensor.abs().nan_to_num(0, 0).max()) if tensor.numel() else 0

@@ -1,0 +1,179 @@
+"""One sample tried on torch and on the library. What runs is the text of the script that a mismatch comes with."""
+
+import dis
+import math
+import string
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..device import synchronize
+from .expectations import DispatchLog, Expectation, expectations, outputs
+from .samples import Operand, Sample
+from .targets import Target
+
+WRONG, CHANGED, CRASH, REFUSAL = "wrong result", "changed input", "crash", "refusal"
+NOT_THE_LIBRARY = ("torch", "triton", "numpy", __name__.partition(".")[0])
+SCRIPT = "<conformance>"
+
+
+@dataclass(frozen=True)
+class Place:
+    """How scripts reach the library."""
+
+    package: str
+    context: str | None
+    device: str
+    environment: dict[str, str]
+
+    def variables(self) -> dict[str, Any]:
+        top = self.package.partition(".")[0]
+        return {"torch": torch, "inf": math.inf, "nan": math.nan, top: sys.modules[top]}
+
+
+@dataclass(frozen=True)
+class Objection:
+    kind: str
+    message: str
+    script: str
+    sample: Sample
+
+
+class Unfit(Exception):
+    """torch refuses the sample, or hands it to another overload."""
+
+
+class Trial:
+    def __init__(self, target: Target, sample: Sample, place: Place) -> None:
+        """Runs the reference, on the CPU and in float64."""
+        self.sample, self._target, self._place = sample, target, place
+        operands = sample.operands
+        if len(operands) > len(string.ascii_lowercase):
+            raise Unfit
+        self._names: dict[Operand, str] = dict(zip(operands, string.ascii_lowercase, strict=False))
+        self._result = "a" if target.in_place else "out" if target.has_out else "got"
+        wide = {
+            operand: f"{name}.to('cpu', {'torch.float64, ' * operand.values.is_floating_point()}copy=True)"
+            for operand, name in self._names.items()
+        }
+        self._reference = f"want = {target.torch_call}({sample.arguments(wide, 'cpu')})"
+        self._log = DispatchLog()
+        try:
+            if target.has_out:
+                self._add_out()
+            with torch.inference_mode():  # In which composite ops, too, are seen as they are called.
+                variables = self._fresh("cpu")
+                with self._log:
+                    exec(self._call(target.torch_call, "cpu"), variables)
+            self._want = _run(self._reference, self._fresh("cpu"))["want"]
+        except Exception as error:
+            raise Unfit from error
+        if target.overload is not None and target.overload not in self._log.calls:
+            raise Unfit
+
+    def _add_out(self) -> None:
+        like = _run(self._call(self._target.torch_call, "cpu"), self._fresh("cpu"))["got"]
+        layout = next((each.layout for each in self._names if each.layout), "")
+        self._names[Operand(torch.zeros_like(like)).laid_out(layout)] = "out"
+
+    def run(self, announce: Callable[[str], None]) -> Objection | None:
+        """`announce` gets the script just before the library is called, since the process may not outlive that."""
+        device = self._place.device
+        try:
+            own = _run(self._call(self._target.torch_call, device), self._fresh(device))
+            synchronize(device)
+            wanted = list(expectations(self._result, own, self._log)) if self._has_reference(own) else None
+        except Exception as error:
+            raise Unfit from error
+        if wanted is None:
+            raise Unfit
+        variables, before = self._fresh(device), self._fresh(device)
+        announce(self._script())
+        try:
+            _run(self._library_call(), variables)
+            synchronize(device)
+        except Exception as error:
+            message = (
+                f"{type(error).__name__}: {str(error).strip() or traceback.extract_tb(error.__traceback__)[-1].line}"
+            )
+            return self._objection(REFUSAL if _is_refusal(error) else CRASH, message)
+        for name in self._names.values():
+            kept = Expectation(name, f"before_{name}")
+            for each in (own, variables):
+                each[kept.want] = before[name]
+            if name != self._result and not kept.objection(own) and (change := kept.objection(variables)):
+                return self._objection(CHANGED, change, kept.assertion(), f"{kept.want} = {name}.clone()")
+        return self._wrong_form(own, variables) or self._wrong_values(wanted, variables)
+
+    def _has_reference(self, own: dict[str, Any]) -> bool:
+        own["want"] = self._want
+        shapes = [[(part, each.shape) for part, each in outputs("", own[name])] for name in (self._result, "want")]
+        return bool(shapes[0]) and shapes[0] == shapes[1]
+
+    def _wrong_form(self, own: dict[str, Any], variables: dict[str, Any]) -> Objection | None:
+        got = dict(outputs(self._result, variables[self._result]))
+        for name, tensor in outputs(self._result, own[self._result]):
+            form = list(tensor.shape), tensor.dtype
+            seen = (list(got[name].shape), got[name].dtype) if name in got else "no tensor"
+            if seen != form:
+                assertion = f"assert (list({name}.shape), {name}.dtype) == {form}"
+                return self._objection(WRONG, f"{name} is {seen}, where torch gives {form}", assertion)
+        return None
+
+    def _wrong_values(self, wanted: list[Expectation], variables: dict[str, Any]) -> Objection | None:
+        variables["want"] = self._want
+        for expectation in wanted:
+            if message := expectation.objection(variables):
+                drawn = "its values have another distribution than torch's" if self._log.is_random else None
+                return self._objection(WRONG, drawn or message, expectation.assertion(), self._reference)
+        return None
+
+    def _objection(self, kind: str, message: str, assertion: str = "", first: str = "") -> Objection:
+        call = f"{self._target.library_call}({self.sample.arguments({}, self._place.device)})"
+        return Objection(kind, f"{kind} in {call}: {message}", self._script(first, assertion), self.sample)
+
+    def _script(self, first: str = "", assertion: str = "") -> str:
+        place = self._place
+        setting = f"import os; os.environ.update({place.environment})" if place.environment else ""
+        imports = f"from math import inf, nan\nimport torch, {place.package}"
+        last = assertion or (f"torch.{place.device}.synchronize()" if place.device != "cpu" else "")
+        lines = [setting, imports, self._inputs(place.device), first, self._library_call(), last]
+        return "\n".join(filter(None, lines))
+
+    def _inputs(self, device: str) -> str:
+        return "\n".join(f"{name} = {operand.source(device)}" for operand, name in self._names.items())
+
+    def _fresh(self, device: str) -> dict[str, Any]:
+        return _run(self._inputs(device), self._place.variables())
+
+    def _call(self, function: str, device: str) -> str:
+        out = ", out=out" if "out" in self._names.values() else ""
+        return f"got = {function}({self.sample.arguments(self._names, device)}{out})"
+
+    def _library_call(self) -> str:
+        call = self._call(self._target.library_call, self._place.device)
+        return f"with {self._place.context}():\n    {call}" if self._place.context else call
+
+
+def _run(source: str, variables: dict[str, Any]) -> dict[str, Any]:
+    exec(compile(source, SCRIPT, "exec"), variables)
+    return variables
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Whether the library meant it: its own `raise` or `assert`, a kernel's static one, or a signature that differs."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    assert last
+    frame = last.tb_frame
+    if frame.f_code.co_filename == SCRIPT:
+        return isinstance(error, (TypeError, NotImplementedError))
+    if type(error).__name__ == "CompileTimeAssertionFailure" or isinstance(error, NotImplementedError):
+        return True
+    is_ours = str(frame.f_globals.get("__name__")).partition(".")[0] not in NOT_THE_LIBRARY
+    return is_ours and dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"

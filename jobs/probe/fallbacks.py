@@ -1,0 +1,66 @@
+"""Whether a case launched a kernel. An op that hands its work to torch passes any test that compares it with torch."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+
+from .device import HAS_TRITON
+from .launches import watching_launches
+
+
+class LaunchWatch:
+    def __init__(self, *, on_card: bool) -> None:
+        self.count = 0  # Of launches that had work to do.
+        self._idle = 0
+        self._marks = 0, 0
+        self._on_card = on_card
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        if self._on_card or not HAS_TRITON:
+            with watching_launches(self._note_compiled):
+                yield
+            return
+        from triton.runtime.interpreter import GridExecutor
+
+        original = GridExecutor.__call__
+
+        def launch(executor: Any, /, *args: Any, **kwargs: Any) -> Any:
+            self._note(executor.fn, () if callable(executor.grid) else executor.grid, [*args, *kwargs.values()])
+            return original(executor, *args, **kwargs)
+
+        with mock.patch.object(GridExecutor, "__call__", launch):
+            yield
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """A library that replaces torch's ops also launches kernels for a test's comparisons."""
+        before = self.count, self._idle
+        try:
+            yield
+        finally:
+            self.count, self._idle = before
+
+    def start_case(self) -> None:
+        self._marks = self.count, self._idle
+
+    def launched(self) -> bool | None:
+        """None if it only launched on empty tensors, which an op may as well skip."""
+        if self.count > self._marks[0]:
+            return True
+        return False if HAS_TRITON and self._idle == self._marks[1] else None
+
+    def _note_compiled(self, kernel: Any, args: Sequence[Any]) -> None:
+        function = getattr(getattr(getattr(kernel, "src", None), "fn", None), "fn", None)
+        self._note(function, args[:3], args)
+
+    def _note(self, function: Any, grid: Iterable[Any], args: Iterable[Any]) -> None:
+        if str(getattr(function, "__module__", "")).partition(".")[0] == "torch":  # As torch.compile's are.
+            return
+        if 0 in grid or any(isinstance(arg, torch.Tensor) and not arg.numel() for arg in args):
+            self._idle += 1
+        else:
+            self.count += 1

@@ -1,0 +1,38 @@
+"""The plugin that notes what a pass is worth: whether a kernel ran, and how near the tolerance the error came."""
+
+import contextlib
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from .closeness import ClosenessRecorder
+from .fallbacks import LaunchWatch
+
+
+class Margins:
+    def __init__(self, *, on_card: bool) -> None:
+        self._launches = LaunchWatch(on_card=on_card)
+        self._closeness = ClosenessRecorder(self._launches)
+        self._launching_fixtures: set[str] = set()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with self._launches.watching(), self._closeness.recording():
+            yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
+        """A shared fixture's launches count for every case that uses it."""
+        before = self._launches.count
+        yield
+        if fixturedef.scope != "function" and self._launches.count > before:
+            self._launching_fixtures.add(fixturedef.argname)
+
+    def start_case(self) -> None:
+        self._launches.start_case()
+        self._closeness.take()
+
+    def of_case(self, item: Any) -> dict[str, Any]:
+        is_shared = not self._launching_fixtures.isdisjoint(getattr(item, "fixturenames", ()))
+        return {"launched": is_shared or self._launches.launched(), "closeness": self._closeness.take()}

@@ -1,0 +1,45 @@
+"""What an op's passes are worth: whether its kernels ran, how near its errors are to the limit, and conformance."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from results.records import Case
+from results.rules.history import History
+
+DTYPE = re.compile(r"\b(b?float\d+\w*|u?int\d+|complex\d+|bool|[bf]p?f?16|fp32|fp64)\b")
+
+
+def margins(cases: Iterable[History]) -> dict[str, dict[str, Any]]:
+    """For each op, those fields of its summary."""
+    by_op = defaultdict(list)
+    for history in cases:
+        for op in () if history.case.is_import else history.case.ops:
+            by_op[op].append(history)
+    return {op: _of_op(own) for op, own in by_op.items()}
+
+
+def _of_op(cases: list[History]) -> dict[str, Any]:
+    compared = [each for history in cases for each in history.closeness if each.rtol or each.atol]
+    checked = [history for history in cases if history.case.is_conformance and not history.never_ran]
+    return {
+        "fallbacks": _fallbacks([history for history in cases if history.launched is not None]),
+        "error": max((each.error for each in compared), default=None),
+        "tolerance_used": max((each.share for each in compared), default=None),
+        "conforming": sum(not history.bad for history in checked) if checked else None,
+        "mismatching": sum(bool(history.bad) for history in checked) if checked else None,
+    }
+
+
+def _fallbacks(cases: list[History]) -> tuple[str, ...] | None:
+    """Single cases rightly launch nothing, like those of errors, so it takes all cases of a dtype."""
+    if not any(history.launched for history in cases):
+        return ("all",) if cases else None
+    launching = {_dtype(history.case) for history in cases if history.launched}
+    return tuple(sorted({_dtype(history.case) for history in cases} - launching - {""}))
+
+
+def _dtype(case: Case) -> str:
+    values = (value for name, value in case.params if "dtype" in name.lower() or value.startswith("torch."))
+    return next((found[0] for value in values if (found := DTYPE.search(value))), "")

@@ -1,0 +1,149 @@
+"""Ops whose own tests pass, checked against torch itself."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from results.records import CONFORMANCE
+from tests.library import Library, still_open
+
+SETTINGS = '[conformance]\nmodule = "mylib"\nops = { raise_to = "pow.Scalar" }'
+OPS = """
+import os, torch
+
+def logit(x, eps=None):
+    if x.dtype == torch.float16:
+        raise NotImplementedError("no half")
+    return torch.logit(x, eps)
+
+def addr_(x, u, v, beta=1, alpha=1):
+    return x.addr_(u, v, beta=beta, alpha=alpha)
+
+def topk(x, k, dim=-1, largest=True, sorted=True):
+    values, places = x.flip(dim).topk(k, dim, largest)  # Among equals, other indices than torch's.
+    return values, x.shape[dim] - 1 - places if x.dim() else places
+
+def exponential_(x, lambd=1):
+    return x.copy_(-torch.rand(x.shape, dtype=torch.float64).log() / lambd)
+
+def raise_to(base, exponent):
+    return torch.pow(base, exponent)
+
+def neg(x):
+    return -x
+
+def sqrt(x):
+    return x.sqrt()
+"""
+FAULTS = {
+    "return torch.logit(x, eps)": "return torch.logit(x, eps).float().to(x.logit().dtype)",
+    "x.addr_(u, v, beta=beta, alpha=alpha)": "x.addr_(u, v, beta=beta, alpha=alpha).add_(0 * before)",
+    "def addr_(x, u, v, beta=1, alpha=1):\n": "def addr_(x, u, v, beta=1, alpha=1):\n    before = x.isnan() * 1.0\n"
+    "    before = before.masked_fill(x.isnan(), torch.nan).to(x.dtype)\n",
+    "x.flip(dim).topk": "x.as_strided(x.shape, x.contiguous().stride()).flip(dim).topk",
+    "    values, places": "    if x.isnan().any():\n        x = x.nan_to_num(0 * x.shape[0])\n    values, places",
+    ".log() / lambd": ".log() / lambd * 50",
+    "return torch.pow(base, exponent)": "return torch.pow(base, exponent.view(-1)).view(exponent.shape)",
+    "return -x": "return x.neg_()",
+    "return x.sqrt()": "return x.sqrt() if x.numel() or x.dtype != torch.float32 else os.abort()",
+}
+NAMES = ("logit", "addr_", "topk", "exponential_", "raise_to", "neg", "sqrt")
+
+
+def with_ops(library, names=NAMES):
+    library.set(SETTINGS).write("mylib/ops.py", OPS).write("mylib/__init__.py", "from .ops import *\n")
+    tests = (f"@pytest.mark.{name}\ndef test_{name}():\n    assert mylib.{name}\n" for name in names)
+    library.remove("tests/test_double.py", "tests/test_negate.py").test("tests/test_ops.py", "\n".join(tests))
+    library.commit()
+    return library
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory, farm):
+    library = with_ops(Library(tmp_path_factory.mktemp("conformance") / "library"))
+    for right, wrong in FAULTS.items():
+        library.edit("mylib/ops.py", right, wrong)
+    library.commit()
+    return library, library.judge(farm)
+
+
+def test_each_fault_is_found_where_it_is_and_told_apart(faulty):
+    _, report = faulty
+    assert (report.verdict, {(each.kind, each.new) for each in report.findings}) == ("regressed", {("mismatch", True)})
+
+    def seen(op, dtype="float32"):
+        own = (each for each in report.findings if each.op == op and dtype in each.case)
+        return {each.case.rpartition("=")[2][:-1]: each.message.split(" in ")[0].split(":")[0] for each in own}
+
+    assert seen("logit") == {} and seen("logit", "float64")["plain"] == "wrong result"
+    assert seen("addr_")["zero-scalar"] == "wrong result" and "transposed" not in seen("addr_")
+    assert seen("topk") == dict.fromkeys(("transposed", "sliced", "nan"), "wrong result")  # It also crashes on a NaN.
+    assert seen("exponential_")["plain"] == "wrong result"
+    assert seen("raise_to") == {"transposed": "crash"}
+    assert seen("neg")["plain"] == "changed input"
+    assert seen("sqrt")["empty"] == "crash"
+    assert {(op.passed, op.failed) for op in report.ops} == {(1, 0)}  # The tests' own counts stay apart.
+
+
+def test_a_script_fails_on_the_head_and_passes_on_the_base_without_kernelfarm(faulty, tmp_path):
+    library, report = faulty
+    scripts = {each.op: each.detail for each in report.findings if "float64" in each.case}
+    assert len(scripts) == 6 and all(script.count("\n") < 10 for script in scripts.values())
+    assert len(scripts["topk"]) < 1000  # Shrunk from 250 elements.
+    each_in_turn = "import sys\nfor text in sys.argv[1:]:\n try: exec(text, {}); print(1)\n except Exception: print(0)"
+    library.git("worktree", "add", "--detach", str(tmp_path / "base"), "HEAD~")
+    for folder, answer in ((library.path, "0"), (tmp_path / "base", "1")):
+        command = [os.environ.get("LIBRARY_PYTHON", sys.executable), "-c", each_in_turn, *scripts.values()]
+        assert subprocess.check_output(command, cwd=folder, text=True).split() == [answer] * 6
+
+
+def test_an_old_mismatch_counts_against_no_commit_and_stays_open_until_a_sweep_sees_it_gone(library, farm):
+    def open_cases(report):
+        return [finding.case for finding in still_open(report)]
+
+    wrong = "return x.neg().nan_to_num(0, torch.inf, -torch.inf) if x.dtype == torch.float32 else -x"
+    with_ops(library, ["neg"]).edit("mylib/ops.py", "return -x", wrong).commit()
+    library.commit()
+    sweep = library.judge(farm)
+    case = f"{CONFORMANCE}::neg[dtype=torch.float32, variation=nan]"
+    assert (sweep.verdict, [(each.case, each.new) for each in sweep.findings]) == ("pass", [(case, False)])
+    assert [each.case for each in library.judge(farm, ops="neg", cases=(case,)).findings] == [case]
+
+    library.edit("mylib/ops.py", wrong, "return -x").commit()
+    narrow = library.judge(farm, ops="neg")
+    assert (narrow.findings, narrow.ops[0].conforming, open_cases(narrow)) == ((), None, [case])
+    assert any(note.startswith("Reused") for note in narrow.notes)  # The sweep's results, less its conformance.
+    assert open_cases(library.judge(farm)) == []
+
+
+def test_through_torchs_dispatcher_only_samples_of_the_ops_overload_count(library, farm):
+    replacing = """
+    import contextlib, torch
+
+    @contextlib.contextmanager
+    def enabled():
+        replaced = torch.library.Library("aten", "IMPL")
+        replaced.impl("amax", lambda x, dim=(), keepdim=False: x.amin(dim, keepdim), "CPU")
+        yield
+        replaced._destroy()
+
+    largest = neg = enabled
+    """
+    with_ops(library, ["largest", "neg"]).write("mylib/ops.py", replacing)
+    library.edit("kernelfarm.toml", SETTINGS, '[conformance]\ncontext = "mylib.enabled"\nops.largest = "amax"').commit()
+    library.commit()
+    report = library.judge(farm, cases=(CONFORMANCE,))
+    assert {(each.op, each.kind) for each in report.findings} == {("largest", "mismatch")}
+    assert "with mylib.enabled():\n    got = torch.amax(a" in report.findings[0].detail
+
+
+def test_a_module_that_is_not_there_is_no_pass(library, farm):
+    library.set('[conformance]\nmodule = "mylib.absent"').commit()
+    library.commit()
+    report = library.judge(farm)
+    assert report.verdict == "incomplete"
+    assert report.problems == (
+        "interpreter: conformance could not start: ModuleNotFoundError: No module named 'mylib.absent'",
+    )
