@@ -15,7 +15,7 @@ from results import wording
 from results.overview import TrendPoint
 from results.rules.levels import levels
 from results.rules.speedups import Spread
-from results.store.op_history import Sample
+from results.store.op_history import ErrorSample, Sample
 
 BLUE, RED, GREY = "#3b82f6", "#ef4444", "#8b93a1"
 BAND = "rgba(59, 130, 246, 0.15)"
@@ -85,6 +85,28 @@ def over_commits(library: str, samples: Sequence[Sample], least_change: float, *
     ]
     layout = {"shapes": shapes, "annotations": notes, "yaxis": {"ticksuffix": unit}, "xaxis": {"type": "date"}}
     _draw("speedup" if speedup else "time", traces, layout, library=library)
+
+
+def errors(library: str, samples: Sequence[ErrorSample]) -> None:
+    """On a logarithmic axis, where an error of zero lies at the bottom."""
+    least = min([each.tolerance_used for each in samples if each.tolerance_used] + [0.1]) / 3
+    trace = {
+        "x": [each.time for each in samples],
+        "y": [each.tolerance_used or least for each in samples],
+        "customdata": [[each.run] for each in samples],
+        "hovertext": [
+            f"<b>{wording.share(s.tolerance_used)}</b>, error {s.error:.2g}<br>{s.commit[:10]} {_text(s.subject[:70])}"
+            for s in samples
+        ],
+        "hoverinfo": "text",
+        "mode": "lines+markers",
+        "line": {"color": BLUE, "width": 1.5, "shape": "hv"},
+    }
+    ticks = [10.0**-power for power in range(12)]
+    axis = {"type": "log", "range": [math.log10(least) - 0.2, 0.2], "tickvals": ticks}
+    axis |= {"ticktext": [wording.share(tick) for tick in ticks]}
+    layout = {"yaxis": axis, "xaxis": {"type": "date"}, "height": 170, "showlegend": False}
+    _draw("error", [trace], layout, library=library)
 
 
 def coverage_trend(library: str, trend: Sequence[TrendPoint], devices: Sequence[str]) -> None:

@@ -46,6 +46,12 @@ def summary(place: Place, group: Sequence[Finding], *, is_fixed: bool = False) -
     )
 
 
+def _evidence(finding: Finding) -> list[Html]:
+    if finding.kind is Kind.MISMATCH:  # A script is of use only whole.
+        return [tag("pre", finding.message, style="message"), tag("pre", finding.detail, style="message")]
+    return [tag("pre", f"{finding.message}\n{finding.detail}".strip()[:MAX_DETAIL], style="message")]
+
+
 def block(place: Place, group: Sequence[Finding], run: int, *, is_fixed: bool = False) -> Html:
     """`run` is the one that found them."""
     first = group[0]
@@ -56,7 +62,7 @@ def block(place: Place, group: Sequence[Finding], run: int, *, is_fixed: bool = 
     cases = [
         div(
             div(code(each.case), " ", quiet(f"on {each.device}")),
-            tag("pre", f"{each.message}\n{each.detail}".strip()[:MAX_DETAIL], style="message"),
+            *_evidence(each),
         )
         for each in group[:MAX_CASES]
     ]

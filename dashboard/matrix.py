@@ -64,7 +64,8 @@ class Matrix:
         wrong = sum(cell.summary.is_wrong for cell in cells)
         stale = sum(self.place.overview.is_stale(cell.accuracy_run or cell.run) for cell in cells)
         failed = sum(cell.summary.failed or 0 for cell in cells)
-        return bool(wrong or kinds or stale), regressed, wrong, failed, len(kinds), stale
+        falling = sum(bool(cell.summary.fallbacks) for cell in cells)
+        return bool(wrong or kinds or stale or falling), regressed, wrong, failed, len(kinds), stale, falling
 
     def _column(self, device: str) -> Column[str]:
         return Column(device, str, lambda op: self._cell(op, device))
@@ -77,6 +78,7 @@ class Matrix:
         source, is_stale = self.place.overview.runs[run], self.place.overview.is_stale(run)
         age = wording.span((self.place.overview.run.head.time - source.head.time).total_seconds())
         marks = [signs.kind_badge(kind) for kind in Kind if kind in kinds and self.view == "accuracy"]
+        marks += [signs.fallback(cell.summary)] if cell.summary.fallbacks and self.view == "accuracy" else []
         end = joined([aside, f"{signs.STALE} {age} old" * is_stale, signs.ORIGINS.get(cell.summary.origin, "")])
         title = f"{wording.accuracy(cell.summary)}; {cell.summary.origin}: {source.head.short} {source.head.subject}"
         is_bad = self.view == "accuracy" and (cell.summary.failed or kinds - set(WARNINGS))
@@ -99,8 +101,9 @@ class Matrix:
 
     def _rows(self, ops: list[str], devices: list[str]) -> Iterator[list[object]]:
         state = self.place.overview
-        yield ["op", "device", *FIGURES, f"speedup {self.dtype}".strip(), "commit"]
+        yield ["op", "device", *FIGURES, f"speedup {self.dtype}".strip(), "commit", "fallbacks"]
         for op, device in ((op, device) for op in ops for device in devices):
             if cell := state.cells.get((op, device)):
                 figures = [getattr(cell.summary, name) for name in FIGURES]
-                yield [op, device, *figures, cell.speedup(self.dtype), state.runs[cell.run].head.sha]
+                commit, fallbacks = state.runs[cell.run].head.sha, " ".join(cell.summary.fallbacks or ())
+                yield [op, device, *figures, cell.speedup(self.dtype), commit, fallbacks]

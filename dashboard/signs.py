@@ -57,6 +57,10 @@ def accuracy(summary: OpSummary) -> Html:
     return ink("⊘ unsupported" if summary.unsupported else "⊘ skipped" if summary.skipped else "⊘ no cases", "plain")
 
 
+def fallback(summary: OpSummary) -> Html:
+    return ink(f"↪ {wording.fallback(summary)}", "warn")
+
+
 def ratio(speedup: float | None) -> str:
     """Slower than the reference points down."""
     if speedup is None:
@@ -101,6 +105,7 @@ def legend() -> Html:
         span(ink("✗", "bad"), " failed"),
         span(ink("!", "warn"), " no result"),
         span("⊘ unsupported or skipped"),
+        tag("span", ink("↪", "warn"), " falls back", title="Its tests pass without launching a Triton kernel"),
         NOT_RUN,
         tag("span", f"{STALE} stale", style="stale key", title="Over a week older than this commit"),
         tag("span", "≈ interpreted", title="Triton's interpreter on a CPU: true results, but no times"),

@@ -168,7 +168,8 @@ class Generator:
         self._rows[tables.timings].append(key | {"environment": environment, "times": times})
         counts = {"passed": len(op.accuracy) - failed, "failed": failed, "skipped": 0, "flaky": 0, "unsupported": 0}
         lines = {"statements": 54, "executed": 54 - len(op.missed)}
-        self._rows[tables.op_summaries].append(key | {"origin": "measured"} | counts | speed | lines)
+        margins = {"fallbacks": [], "error": 1e-3 * (1 + op.edits % 3), "tolerance_used": 0.2 * (1 + op.edits % 3)}
+        self._rows[tables.op_summaries].append(key | {"origin": "measured"} | counts | speed | lines | margins)
 
     def _add_jobs(self, ops: list[Op], device: str, seen: bytes, time: datetime, is_sweep: bool) -> None:
         """A sweep's base is the sweep before it, whose results are reused."""

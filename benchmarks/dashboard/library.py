@@ -126,6 +126,11 @@ def job_results(kind: JobKind, ops: list[Op], suite: list[str], chance: random.R
     ids = sorted(number for op in ops for number in (op.timed if kind is JobKind.PERFORMANCE else op.accuracy))
     results: dict[str, Any] = to_data(Results(suite_ops=suite))
     results["passed"] = [after - before for before, after in pairwise([0, *ids])]
+    if kind is JobKind.ACCURACY:
+        results["launched"] = [True] * len(ids)
+        results["closeness"] = [
+            [[1e-3, 1e-4, 1, n, round(chance.random() / 1e3, 6), round(chance.random(), 3), 0.977]] for n in ids
+        ]
     if kind is JobKind.COVERAGE:
         results["executed"] = [{"op": op.name, "file": op.file, "lines": list(range(50, 104))} for op in ops]
     for number in ids if kind is JobKind.PERFORMANCE else ():

@@ -50,6 +50,11 @@ def show(place: Place) -> None:
         empty(f"{op} has not run on {device}")
     if any(timed.values()):
         _benchmarks(place, timed, cells)
+    if cell and (errors := history.errors(place.entry.run.id, device)):
+        st.html(
+            heading(f"Error on {device}", "the largest share of a tolerance that its tests use; over 100% they fail")
+        )
+        charts.errors(place.library, errors)
     if cell:
         _cases(place, history, cell)
 
@@ -63,6 +68,7 @@ def _card(place: Place, device: overview.DeviceSummary, cell: overview.Cell | No
         "Speedup": signs.speedup(own, own.speedup),
         "Coverage": signs.coverage(own.executed, own.statements),
     }
+    facts |= {"Fallback": signs.fallback(own)} if own.fallbacks else {}
     stale = ink(f"{signs.STALE} stale", "warn") if state.is_stale(cell.accuracy_run or cell.run) else ""
     its_run = link(place.url("runs", run=cell.run, op=own.op, device=own.device), f"Run {cell.run} →")
     rows = (part for name, figure in facts.items() for part in (quiet(name), span(figure)))

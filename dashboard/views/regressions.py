@@ -1,4 +1,4 @@
-"""What needs me? An entry for each culprit commit, and the lists of untested lines and flaky cases."""
+"""What needs me? An entry for each culprit commit, and the lists of lesser or older findings."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,7 @@ from dashboard.place import Place
 from dashboard.table import Column, download, part_of, table
 from results.overview import Trouble
 from results.regressions import ACCEPTABLE, Regression, RegressionState
-from results.report import FAILURES, Kind
+from results.report import FAILURES, Finding, Kind
 from results.rules.triage import excuse
 from results.store.database import now
 from results.store.journal import Flake
@@ -64,6 +64,8 @@ def show(place: Place) -> None:
         _entries(place, by_state[state], MAX_GROUPS)
     else:
         empty(f"No regression is {state}", "A commit that makes an op wrong or slower gets an entry here.")
+    _unblamed(place, Kind.MISMATCH, "Mismatches with torch", "an op's page has a script for each")
+    _unblamed(place, Kind.DRIFT, "Drift", "still passing, with a larger error or a looser tolerance")
     _untested(place)
     _flaky(place, triage)
 
@@ -122,6 +124,18 @@ def _rows(regressions: Sequence[Regression]) -> Iterator[list[object]]:
     for each in regressions:
         own = [" ".join(each.blame.candidates), each.state, each.opened_at.isoformat(), each.run]
         yield from ([*own, *row] for row in evidence.rows(each.findings + each.fixed)[1:])
+
+
+def _unblamed(place: Place, kind: Kind, name: str, aside: str) -> None:
+    """All open findings of a kind, of which most have no entry above: they are old, or only warn."""
+    columns: list[Column[Finding]] = [
+        Column("Op", lambda each: each.op, lambda each: place.op_link(each.op, each.device)),
+        Column("Device", lambda each: each.device),
+        Column("Case", lambda each: each.case.partition("::")[2], style="code"),
+        Column("What happened", lambda each: each.message, lambda each: " ".join(each.message.split())[:200]),
+    ]
+    if found := [each.finding for each in place.overviews.unfixed(place.entry.run.id, [kind])]:
+        table(place.address, kind, found, columns, title=name, aside=aside, at_once=8)
 
 
 def _untested(place: Place) -> None:

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from benchmarks.dashboard.generate import LIBRARY, generate
 from farm.commands.dashboard import serving
 from farm.home import open_store
-from results.records import Claim, Ending, JobKind, Measurement, Samples, Task
+from results.records import CONFORMANCE, Claim, Ending, JobKind, Measurement, Outcome, Samples, Task, Try
 from results.rules.lines import Code
 from results.rules.verdict import judge
 from results.runs import Job, Side
@@ -27,7 +27,7 @@ from tests.cluster import Cluster
 from tests.integration.test_exchange import REAL
 from tests.library import Library
 from tests.records import CARD, case, comparison, results, run, tries
-from tests.services import free_port, kernelfarm, need, wait_until
+from tests.services import free_port, kernelfarm, wait_until
 
 NASTY = "=<img src=/html> ![a](/markdown) <a href='/link'>**b**</a>"
 
@@ -55,6 +55,7 @@ def test_behind_a_farms_port_a_reader_reads_and_a_maintainer_accepts_a_slowdown(
         sees(page, "Speedup by shape and dtype", "h2")
         page.reload()
         sees(page, "new toolchain", ".annotation")
+        sees(page, "100%", ".st-key-chart-error .ytick")
         point = page.locator(".st-key-chart-time .scatterlayer .trace").last.locator(".point")
         point.hover(force=True)
         point.click(force=True)
@@ -108,8 +109,8 @@ def test_controls_write_the_address_and_a_wrong_one_says_so(cluster):
             sees(page, re.compile(text, re.DOTALL))
 
 
+@pytest.mark.skipif(not REAL.is_dir(), reason="FLAGGEMS_RESULTS names no folder of FlagGems' result files")
 def test_flaggems_own_files_side_by_side(home):
-    need(REAL.is_dir(), "FLAGGEMS_RESULTS names no folder of FlagGems' result files")
     assert kernelfarm("import", REAL / "site-hopper.json", REAL / "site-iluvatar.json").returncode == 0
     with serving(free_port()) as served, browsing() as page:
         page.goto(served.url)
@@ -149,8 +150,11 @@ def test_from_an_empty_store_through_a_live_run_whose_text_stays_text(home):
         measured = results(
             tries(timed, "."), measurements=[Measurement(case=timed, name=NASTY, dtype=NASTY, samples=samples)]
         )
+        odd = case(op=f"{NASTY}!", file=CONFORMANCE, n=NASTY)
+        falling = Try(case=timed, outcome=Outcome.PASSED, launched=False)
+        mismatch = Try(case=odd, outcome=Outcome.FAILED, message=NASTY, detail=f"script {NASTY}")
         both = [
-            comparison(tries(which, "FFFF", NASTY), [], device=NASTY),
+            comparison([*tries(which, "FFFF", NASTY), falling, mismatch], [], device=NASTY),
             comparison(measured, [], JobKind.PERFORMANCE, NASTY),
         ]
         RunStore(database).finish(judge(request, both, Code()), Code(), previous=None, still_open=[], fixed=[])
@@ -161,4 +165,8 @@ def test_from_an_empty_store_through_a_live_run_whose_text_stays_text(home):
             page.goto(f"{served.url}/?page={view}")
             sees(page, NASTY, ".ytick" if view == "speedups" else "[class*=st-key-page]")
             expect(page.locator("img, a[href='/link'], svg a")).to_have_count(0)
+            if view == "overview":
+                sees(page, "↪ no kernel", ".kf-matrix")
+            if view == "regressions":
+                sees(page, NASTY, "[aria-label=mismatch]")
         assert downloaded(page, "workers")[0]["Worker"] == f"'{NASTY}"
