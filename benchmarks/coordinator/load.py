@@ -67,7 +67,10 @@ def tries_of(task: dict[str, Any]) -> list[str]:
                 result = {"case": {"id": name, "file": file, "test": f"test_{op}", "params": params, "ops": [op]}}
                 fails = (int(op[2:]) * CASES + number) % FAILING_EVERY == 0
                 outcome = {"outcome": "failed", "message": "not close", "detail": "frame\n" * 300}
-                tries.append(json.dumps(result | (outcome if fails else {"outcome": "passed"})))
+                worst = {"error": number * 1e-5, "share": round(number / CASES, 3), "step": 0.977}
+                closeness = {"rtol": 1e-3, "atol": 1e-4, "calls": 1, "elements": number * 1024} | worst
+                passed = {"outcome": "passed", "launched": True, "closeness": [closeness]}
+                tries.append(json.dumps(result | (outcome if fails else passed)))
     return tries * int(task["rounds"])
 
 
