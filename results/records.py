@@ -107,6 +107,9 @@ class Case:
     ops: tuple[str, ...] = ()
     drawn: bool = False  # Its file drew random numbers at import, so an edit there can shift its parameters.
 
+    def __hash__(self) -> int:
+        return hash(self.id)
+
     @property
     def is_import(self) -> bool:
         return not self.test

@@ -48,7 +48,9 @@ def jobs_router(
     attempts: dict[tuple[int, int], _Held] = {}
     lock = threading.Lock()
     writer = BatchWriter(coordinator.leases)
-    packing = CapacityLimiter(1)  # More threads at it would only keep Python's lock from every other request.
+    packing = CapacityLimiter(
+        2
+    )  # One works while one waits for the store. More would keep Python's lock from requests.
 
     def superseded() -> HTTPException:
         return HTTPException(409, "this attempt no longer holds the job")

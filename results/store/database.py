@@ -16,7 +16,9 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Table,
+    Text,
     any_,
+    cast,
     create_engine,
     event,
     func,
@@ -135,10 +137,11 @@ def new_keys(connection: Connection, table: Table, rows: list[dict[str, Any]]) -
 
 
 def is_among(connection: Connection, column: Column[Any], values: Sequence[int | str]) -> ColumnElement[bool]:
-    """Like `in_`, with one parameter however many values there are."""
+    """Like `in_` for numbers or digests, with one parameter however many there are."""
     if connection.dialect.name == "sqlite":
         return column.in_(select(func.json_each(json.dumps(values)).table_valued("value").c.value))
-    return column == any_(literal(list(values), ARRAY(column.type, dimensions=1)))
+    listed = f"{{{','.join(map(str, values))}}}"  # As text: the driver would convert a list's items one by one.
+    return column == any_(cast(literal(listed, Text), ARRAY(column.type)))
 
 
 def chunks(items: Sequence[T]) -> Iterator[list[T]]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import replace
+from functools import lru_cache
 from itertools import accumulate, pairwise, repeat
 from operator import attrgetter
 from typing import Any
@@ -64,9 +65,17 @@ def _closeness(row: list[Any]) -> Closeness:
     return Closeness(**dict(zip(CLOSENESS, row, strict=True)))
 
 
+def _text(case: Case) -> str:
+    return json.dumps(to_data(case), separators=(",", ":"))
+
+
+@lru_cache(maxsize=100_000)  # A large library's cases, which every device and both sides bring again.
+def _digest(case: Case) -> str:
+    return hashlib.sha256(_text(case).encode()).hexdigest()[:32]
+
+
 def _case_ids(connection: Connection, cases: set[Case]) -> dict[Case, int]:
-    texts = {case: json.dumps(to_data(case), separators=(",", ":")) for case in sorted(cases, key=lambda case: case.id)}
-    by_digest = {hashlib.sha256(text.encode()).hexdigest()[:32]: case for case, text in texts.items()}
+    by_digest = {_digest(case): case for case in sorted(cases, key=lambda case: case.id)}
     ids: dict[Case, int] = {}
 
     def look_up(digests: list[str]) -> None:
@@ -78,7 +87,7 @@ def _case_ids(connection: Connection, cases: set[Case]) -> dict[Case, int]:
     look_up(list(by_digest))
     if new := [digest for digest, case in by_digest.items() if case not in ids]:
         insert_missing(
-            connection, tables.cases, [{"digest": each, "description": texts[by_digest[each]]} for each in new]
+            connection, tables.cases, [{"digest": each, "description": _text(by_digest[each])} for each in new]
         )
         look_up(new)
     return ids
