@@ -60,7 +60,7 @@ class Lines:
             )
 
     def ops(self) -> dict[str, tuple[int, int]]:
-        """For each op, the executed and all statements of the functions that its cases entered."""
+        """For each op, the statements that it executed and all of the functions it entered, whichever others ran."""
         totals: dict[str, tuple[int, int]] = {}
         for path, by_op in self._by_op.items():
             for op, lines in by_op.items():
@@ -68,8 +68,8 @@ class Lines:
                     line for function in self._files[path].functions if function.body & lines for line in function.body
                 }
                 executed, statements = totals.get(op, (0, 0))
-                executed_here = len(entered & self.executed[path])
-                totals[op] = executed + executed_here, statements + executed_here + len(entered & self._missed(path))
+                measurable = entered & (self.executed[path] | self._missed(path))
+                totals[op] = executed + len(entered & lines), statements + len(measurable)
         return totals
 
     def drops(self, elsewhere: Mapping[str, set[int]], selected: Collection[str] | None) -> Iterator[Finding]:

@@ -160,3 +160,11 @@ def test_a_selected_run_names_changed_lines_that_belong_to_no_op(library, farm):
     library.commit()
     library.edit("mylib/util.py", "def minus", "def _spare():\n    return 0\n\ndef minus").commit()
     assert found(library.judge(farm, jobs="coverage", ops=None)) == [("coverage-drop", None, "util.py:2", True)]
+
+
+def test_an_ops_coverage_is_the_same_alone_and_beside_others(library, farm):
+    library.write("mylib/negate.py", "def negate(x):\n    if x.dim() > 1:\n        return x * -1\n    return -x\n")
+    library.edit("tests/test_double.py", "x + x)", "mylib.negate(-2 * x))").commit()
+    for ops in ("all", "negate"):
+        report = library.judge(farm, jobs="coverage", ops=ops)
+        assert [(op.executed, op.statements) for op in report.ops if op.op == "negate"] == [(2, 3)]
