@@ -69,7 +69,7 @@ def block(place: Place, group: Sequence[Finding], run: int, *, is_fixed: bool = 
     more = quiet(f"The CSV has {len(group) - MAX_CASES:,} more.") if group[MAX_CASES:] else ""
     return div(
         div(summary(place, group, is_fixed=is_fixed)),
-        div(joined([where, code(" ".join(first.message.split())[:220])]), style="gist"),
+        div(joined([where, code(wording.gist(first.message, 220))]), style="gist"),
         div(quiet(first.excuse)) if first.excuse else "",
         folded(
             "Evidence and command", tag("pre", first.command, style="command") if first.command else "", *cases, more

@@ -51,7 +51,7 @@ class Place:
         return joined(
             [
                 verdict_badge(self.entry) if verdict else "",
-                quiet("As of") if not verdict else "",
+                quiet("As of") if run.head.sha and not verdict else "",
                 self.run_link(run) if run.head.sha else "",
                 run.head.subject,
                 quiet("· ", ago(finished)) if finished and not run.imported else "",

@@ -19,6 +19,12 @@ def some(names: Sequence[str], limit: int = 6) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
 
 
+def gist(text: str, limit: int) -> str:
+    """On one line, and marked where it is cut."""
+    text = " ".join(text.split())
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
 def percent(part: int | None, whole: int | None, digits: int = 0) -> str:
     """Never 100% unless all, and never 0% unless none."""
     if part is None or not whole:

@@ -51,9 +51,7 @@ def show(place: Place) -> None:
     if any(timed.values()):
         _benchmarks(place, timed, cells)
     if cell and (errors := history.errors(place.entry.run.id, device)):
-        st.html(
-            heading(f"Error on {device}", "the largest share of a tolerance that its tests use; over 100% they fail")
-        )
+        st.html(heading(f"Error on {device}", "the largest share of a tolerance that a passing test uses"))
         charts.errors(place.library, errors)
     if cell:
         _cases(place, history, cell)
@@ -167,7 +165,7 @@ def _cases(place: Place, history: OpHistory, cell: overview.Cell) -> None:
     columns: list[Column[CaseState]] = [
         Column("Outcome", lambda each: each.outcome, outcome, "tight"),
         Column("Case", lambda each: each.case, style="code"),
-        Column("Message", lambda each: each.message, lambda each: " ".join(each.message.split())[:200], "code"),
+        Column("Message", lambda each: each.message, lambda each: wording.gist(each.message, 200), "code"),
     ]
     none = "Only totals are stored" if cell.accuracy_run else "Its accuracy has not been tested here"
     table(

@@ -9,6 +9,7 @@ from dashboard.address import pills
 from dashboard.markup import Html, ago, badge, code, div, empty, joined, link, quiet, span, tag, title
 from dashboard.place import Place
 from dashboard.table import Column, download, part_of, table
+from results import wording
 from results.overview import Trouble
 from results.regressions import ACCEPTABLE, Regression, RegressionState
 from results.report import FAILURES, Finding, Kind
@@ -132,7 +133,7 @@ def _unblamed(place: Place, kind: Kind, name: str, aside: str) -> None:
         Column("Op", lambda each: each.op, lambda each: place.op_link(each.op, each.device)),
         Column("Device", lambda each: each.device),
         Column("Case", lambda each: each.case.partition("::")[2], style="code"),
-        Column("What happened", lambda each: each.message, lambda each: " ".join(each.message.split())[:200]),
+        Column("What happened", lambda each: each.message, lambda each: wording.gist(each.message, 200)),
     ]
     if found := [each.finding for each in place.overviews.unfixed(place.entry.run.id, [kind])]:
         table(place.address, kind, found, columns, title=name, aside=aside, at_once=8)

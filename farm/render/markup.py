@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from farm.render.summary import plain
 from results.runs import Run
+from results.wording import gist
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,7 @@ class Links:
 
 
 def one_line(text: str, limit: int) -> str:
-    text = " ".join(plain(text).split())
-    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+    return gist(plain(text), limit)
 
 
 def code(text: str, limit: int = 300) -> str:
