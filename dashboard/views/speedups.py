@@ -118,12 +118,11 @@ def _bandwidth(place: Place) -> None:
 def _changes(place: Place, dtype: str, days: float) -> None:
     run = place.entry.run
     start = place.overviews.run_before(run.id, run.head.time - timedelta(days=days))
-    if start == run.id:
+    if start == run.id or not (then := place.journal.get(start)):
         st.html(heading("Gains and losses"))
         return empty("There is no earlier commit to compare with")
-    then = place.overviews.at(start)
-    found = moves(then.cells, place.overview.cells, dtype, run.settings.least_change)
-    before = {each.device: each.environment for each in then.devices}
+    speedups, before = place.overviews.speedups(start, dtype)
+    found = moves(speedups, place.overview.cells, dtype, run.settings.least_change)
     changed = {each.device for each in place.overview.devices if before.get(each.device) != each.environment}
     columns: list[Column[Move]] = [
         Column("Op", lambda move: move.op, lambda move: place.op_link(move.op, move.device)),

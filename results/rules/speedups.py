@@ -44,12 +44,12 @@ def spread(speedups: Sequence[float]) -> Spread:
     return Spread(mean=summarise_speedups(speedups)[0] or 0, twentieths=tuple(cuts))
 
 
-def moves(before: Cells, after: Cells, dtype: str | None, least_change: float) -> list[Move]:
+def moves(before: Mapping[tuple[str, str], float], after: Cells, dtype: str | None, least_change: float) -> list[Move]:
     """The largest loss first."""
     found = [
         Move(op=op, device=device, before=then, after=now)
         for (op, device), cell in after.items()
-        if (now := cell.speedup(dtype)) and (old := before.get((op, device))) and (then := old.speedup(dtype))
+        if (now := cell.speedup(dtype)) and (then := before.get((op, device)))
     ]
     return sorted((move for move in found if abs(move.ratio - 1) >= least_change), key=lambda move: move.ratio)
 

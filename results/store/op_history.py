@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, select
 from results.records import Case, JobKind, Outcome, Task, from_data
 from results.report import FAILURES, Benchmark, Finding, Kind
 from results.runs import JobState, Side
-from results.store.database import Database
+from results.store.database import Database, is_among
 from results.store.details import records
 from results.store.jobs import of_attempt
 from results.store.runs import finding_of
@@ -138,6 +138,7 @@ class OpHistory:
         if not ended:
             return {}
         naming = select(cases).where(cases.c.description.contains(json.dumps(self._op), autoescape=True))
+        naming = naming.where(is_among(connection, cases.c.id, list(ended)))
         named = {row.id: from_data(Case, json.loads(row.description)) for row in connection.execute(naming)}
         return {
             case.id: CaseState(case=case.id, outcome=ended[number][0], message=ended[number][1])
