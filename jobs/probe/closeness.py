@@ -36,14 +36,17 @@ class ClosenessRecorder:
         return [{"rtol": rtol, "atol": atol} | worst for (rtol, atol), worst in groups.items()]
 
     def _wrap(self, original: Callable[..., Any], note: Callable[..., None]) -> Callable[..., Any]:
+        is_assertion = note == self._of_assert  # `allclose` may be the op under test, so its launches count.
+
         @functools.wraps(original)
         def compare(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            with self._launches.paused():
+            with self._launches.paused() if is_assertion else contextlib.nullcontext():
                 answer = original(*args, **kwargs)
-                if answer is not False:  # A test may assert that two results differ.
-                    with contextlib.suppress(Exception), torch.no_grad():  # What cannot be measured still passes.
-                        note(*args, **kwargs)
+            if answer is not False:  # A test may assert that two results differ.
+                # What cannot be measured still passes.
+                with self._launches.paused(), contextlib.suppress(Exception), torch.no_grad():
+                    note(*args, **kwargs)
             return answer
 
         return compare
