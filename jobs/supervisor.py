@@ -125,12 +125,12 @@ class Supervisor:
                 last_event = time.monotonic()
 
     def _handle(self, process: _Process, event: Event) -> None:
+        process.log_start = event.get("log_size", process.log_start)
         match event["event"]:
             case "fault":
                 raise JobFault(event["message"])
             case "importing" | "begin":
                 process.case, process.recorded = from_data(Case, event["case"]), event.get("recorded", True)
-                process.log_start = self._log.stat().st_size
             case "imported":
                 process.case = None
             case "unimportable":
@@ -166,7 +166,6 @@ class Supervisor:
         if process.recorded:
             self._pass_on(result, process.measurements)
         process.case, process.recorded, process.measurements = None, True, []
-        process.log_start = self._log.stat().st_size
 
     def _pass_on(self, result: Try, measurements: list[Measurement]) -> None:
         elapsed, self._last_end = time.monotonic() - self._last_end, time.monotonic()

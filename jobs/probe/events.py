@@ -4,13 +4,18 @@ import json
 import os
 from typing import Any
 
+CASE_BOUNDS = ("importing", "unimportable", "begin", "end")
+
 
 class Events:
     def __init__(self, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
         self._descriptor = descriptor
+        self.log: int | None = None
 
     def send(self, event: str, **fields: Any) -> None:
+        if self.log is not None and event in CASE_BOUNDS:  # The worker may read this after more was printed.
+            fields["log_size"] = os.fstat(self.log).st_size
         # The leading newline ends whatever half line a killed process left.
         data = b"\n" + json.dumps({"event": event, **fields}).encode() + b"\n"
         while data:

@@ -149,6 +149,7 @@ def _be_child(request: dict[str, Any], log: int, events: Events) -> NoReturn:
         os.dup2(log, 2)
         faulthandler.enable(log)
         faulthandler.register(signal.SIGUSR1, log)  # The worker asks where a hung case is before ending it.
+        events.log = log
         events.send("started", pid=os.getpid())
 
         from . import environment, session
