@@ -20,8 +20,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def _away_from_the_users_state(tmp_path_factory):
+    """For each module anew: selection learns from stored runs, and the order of modules varies."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("KERNELFARM_", "GIT_"))]:
             patch.delenv(name)
