@@ -5,7 +5,7 @@ import math
 from dashboard.markup import Html, badge, bar, div, ink, quiet, span, tag
 from results import wording
 from results.records import Origin
-from results.report import WARNINGS, Finding, Kind, OpSummary, Verdict
+from results.report import WARNINGS, Kind, OpSummary, Verdict
 from results.store.journal import Entry
 
 VERDICTS = {
@@ -39,10 +39,6 @@ def origin_badge(origin: Origin) -> str:
 
 def kind_badge(kind: Kind, *, is_settled: bool = False) -> Html:
     return badge(kind, "plain" if is_settled else "warn" if kind in WARNINGS else "bad")
-
-
-def finding_badge(finding: Finding) -> Html:
-    return kind_badge(finding.kind, is_settled=bool(finding.excuse))
 
 
 def accuracy(summary: OpSummary) -> Html:

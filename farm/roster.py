@@ -2,7 +2,7 @@
 
 import threading
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from results.records import Environment
 from results.store.database import Database, now
@@ -76,6 +76,3 @@ class Roster:
 
     def of(self, device: str, *, isolated: bool = False) -> list[Worker]:
         return [each for each in self.all() if each.pulse.device == device and each.pulse.isolated >= isolated]
-
-    def last_seen(self, device: str) -> datetime | None:
-        return max((worker.seen_at for worker in self.of(device)), default=None)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import random
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -29,17 +29,16 @@ def packed(value: object) -> bytes:
 
 
 def environment(device: str, triton: str) -> Environment:
-    seen = Environment(
+    return Environment(
         origin=Origin.MEASURED,
         vendor="nvidia",
-        card="",
+        card=f"Generated {device}",
         driver="1",
         python="3.12",
         torch="2.11",
-        triton="",
-        packages="",
+        triton=triton,
+        packages=digest(triton),
     )
-    return replace(seen, card=f"Generated {device}", triton=triton, packages=digest(triton))
 
 
 @dataclass

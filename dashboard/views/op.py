@@ -39,13 +39,18 @@ def show(place: Place) -> None:
     devices = [each.device for each in state.devices]
     device = place.address.choice("device", devices, max(cells, key=lambda name: cells[name].summary.is_wrong))
     st.html(div(*(_card(place, each, cells.get(each.device)) for each in state.devices), style="cards"))
-    _open_findings(place, op)
+    troubles = place.overviews.unfixed(place.entry.run.id, op=op)
+    _open_findings(place, op, troubles)
 
     history = OpHistory(place.database, op)
-    timed = {name: history.benchmarks(cell.speed_run, name) for name, cell in cells.items() if cell.speed_run}
+    timed = {
+        name: place.journal.benchmarks(cell.speed_run, [op], device=name)
+        for name, cell in cells.items()
+        if cell.speed_run
+    }
     st.html(div(heading("Over commits"), pills("device", {d: d for d in devices}, device, case=None), style="section"))
     if cell := cells.get(device):
-        _over_commits(place, history, cell, timed.get(device, []))
+        _over_commits(place, history, cell, timed.get(device, []), troubles)
     else:
         empty(f"{op} has not run on {device}")
     if any(timed.values()):
@@ -74,9 +79,9 @@ def _card(place: Place, device: overview.DeviceSummary, cell: overview.Cell | No
     return div(device_head(device), div(*rows, style="facts"), foot, style="card")
 
 
-def _open_findings(place: Place, op: str) -> None:
+def _open_findings(place: Place, op: str, troubles: list[overview.Trouble]) -> None:
     by_run = defaultdict(list)
-    for trouble in place.overviews.unfixed(place.entry.run.id, op=op):
+    for trouble in troubles:
         by_run[trouble.opened_in].append(trouble.finding)
     blocks = []
     for entry in filter(None, map(place.journal.get, list(by_run)[:10])):
@@ -129,7 +134,9 @@ def _benchmarks(place: Place, timed: dict[str, list[Benchmark]], cells: dict[str
     table(place.address, "benchmarks", rows, columns, title=name, aside=aside, style="matrix wide", at_once=15)
 
 
-def _over_commits(place: Place, history: OpHistory, cell: overview.Cell, benchmarks: list[Benchmark]) -> None:
+def _over_commits(
+    place: Place, history: OpHistory, cell: overview.Cell, benchmarks: list[Benchmark], troubles: list[overview.Trouble]
+) -> None:
     own, timed = cell.summary, sorted((each for each in benchmarks if each.device_us), key=lambda e: e.speedup or 0)
     if not timed or own.origin is not Origin.MEASURED:
         why = {
@@ -138,8 +145,8 @@ def _over_commits(place: Place, history: OpHistory, cell: overview.Cell, benchma
         }
         return empty("No times over commits", why.get(own.origin, "A benchmark of this op would give them."))
     cases = [each.case for each in benchmarks if each.device_us]
-    slowdowns = place.overviews.unfixed(place.entry.run.id, [Kind.SLOWDOWN], op=own.op)
-    slower = {each.finding.case for each in slowdowns if each.finding.device == own.device}
+    slowdowns = [each.finding for each in troubles if each.finding.kind is Kind.SLOWDOWN]
+    slower = {each.case for each in slowdowns if each.device == own.device}
     usual = next((each for each in timed if each.case in slower), timed[0])
     case = place.address.select("case", "Benchmark case", cases, usual.case, width="stretch")
     samples = history.samples(place.entry.run.id, own.device, case)

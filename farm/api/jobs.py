@@ -48,9 +48,8 @@ def jobs_router(
     attempts: dict[tuple[int, int], _Held] = {}
     lock = threading.Lock()
     writer = BatchWriter(coordinator.leases)
-    packing = CapacityLimiter(
-        2
-    )  # One works while one waits for the store. More would keep Python's lock from requests.
+    # One works while one waits for the store. More would keep Python's lock from requests.
+    packing = CapacityLimiter(2)
 
     def superseded() -> HTTPException:
         return HTTPException(409, "this attempt no longer holds the job")

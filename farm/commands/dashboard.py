@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import socket
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from farm.api.desk import serving_desk
 from farm.errors import BadInput
 from farm.home import home, open_store, store_address
 from results.store.states import catch_up
+from results.store.workers import new_token
 
 DEFAULT_PORTS = range(8501, 8601)
 START_SECONDS = 60
@@ -74,7 +74,7 @@ class DashboardProcess:
 
 @contextlib.contextmanager
 def serving(port: int) -> Iterator[Served]:
-    token = f"kf_{secrets.token_urlsafe(32)}"
+    token = new_token()
     with (
         contextlib.closing(open_store()) as database,
         serving_desk(database, own_token=token) as desk,

@@ -65,17 +65,12 @@ class Journal:
     def newest(self, branch: str | None) -> Entry | None:
         """The run that says how the branch stands, or else the best there is."""
         finished = runs.c.verdict.is_not(None)
-        choices = [[finished, runs.c.is_history, *([submissions.c.branch + "" == branch] if branch else [])]]
-        choices += [[finished, ~runs.c.imported], [finished]]
+        choices: list[list[ColumnElement[bool]]] = [_history_of(branch), [finished, ~runs.c.imported], [finished]]
         return next((entry for where in choices for entry in self._entries(*where, limit=1)), None)
 
     def history(self, branch: str | None, *, around: int, limit: int) -> list[Entry]:
         """Finished runs of whole commits, the newest first: the latest, or those near an older one."""
-        own = [
-            runs.c.is_history,
-            runs.c.verdict.is_not(None),
-            *([submissions.c.branch + "" == branch] if branch else []),
-        ]
+        own = _history_of(branch)
         latest = self._entries(*own, limit=limit)
         if not latest or latest[-1].run.id <= around:
             return latest
@@ -108,10 +103,7 @@ class Journal:
 
     def findings(self, run: Run, *, new: bool, limit: int | None = None, **only: str | None) -> Sequence[Finding]:
         """`only` may name an op and a device. Decisions are applied."""
-        query = select(findings).filter_by(run=run.id, new=new, **_given(only)).order_by(findings.c.id)
-        with self._database.read() as connection:
-            found = tuple(map(finding_of, connection.execute(query.limit(limit))))
-        return self._triage.excused_findings(run, found)
+        return self._triage.excused_findings(run, self._stored_findings(run.id, limit, new=new, **_given(only)))
 
     def named_in_findings(self, run_id: int) -> set[tuple[str | None, str]]:
         """Ops and devices."""
@@ -165,6 +157,11 @@ class Journal:
         flakes = [Flake(finding=finding_of(rows[0]), runs=[row.run for row in rows]) for rows in seen.values()]
         return sorted(flakes, key=lambda flake: -len(flake.runs))
 
+    def _stored_findings(self, run_id: int, limit: int | None, **only: object) -> tuple[Finding, ...]:
+        query = select(findings).filter_by(run=run_id, **only).order_by(findings.c.id)
+        with self._database.read() as connection:
+            return tuple(map(finding_of, connection.execute(query.limit(limit))))
+
     def _entries(self, *where: ColumnElement[bool], limit: int) -> list[Entry]:
         own = runs.c["id", "request", "verdict", "created_at", "finished_at", "previous", "recorded"]
         query = select(*own, *submissions.c["branch", "line", "problem"]).outerjoin(submissions)
@@ -175,8 +172,12 @@ class Journal:
     def _excused(self, entry: Entry) -> Entry:
         if entry.verdict is not Verdict.REGRESSED:
             return entry
-        report = replace(self.outline(entry), findings=tuple(self.findings(entry.run, new=True)))
+        report = replace(self.outline(entry), findings=self._stored_findings(entry.run.id, None, new=True))
         return replace(entry, verdict=self._triage.excused(report).verdict)
+
+
+def _history_of(branch: str | None) -> list[ColumnElement[bool]]:
+    return [runs.c.is_history, runs.c.verdict.is_not(None), *([submissions.c.branch + "" == branch] if branch else [])]
 
 
 def _given(only: dict[str, str | None]) -> dict[str, str]:

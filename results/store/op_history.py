@@ -8,7 +8,8 @@ from itertools import accumulate
 from sqlalchemy import Connection, func, select
 
 from results.records import Case, JobKind, Outcome, Task, from_data
-from results.report import FAILURES, Benchmark, Finding, Kind
+from results.report import FAILURES, Finding, Kind
+from results.rules.accuracy import KINDS
 from results.runs import JobState, Side
 from results.store.database import Database, is_among
 from results.store.details import records
@@ -18,6 +19,7 @@ from results.store.states import is_on, line_to
 from results.store.tables import attempts, benchmarks, cases, findings, jobs, op_summaries, runs, timings
 
 MAX_RUNS = 200  # Of one op and device: a year of two sweeps a week, and the commits between.
+OUTCOMES = {kind: outcome for outcome, kind in KINDS.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +59,6 @@ class OpHistory:
     def __init__(self, database: Database, op: str) -> None:
         self._database = database
         self._op = op
-
-    def benchmarks(self, run_id: int, device: str) -> list[Benchmark]:
-        with self._database.read() as connection:
-            query = select(benchmarks.c.cases).filter_by(run=run_id, op=self._op, device=device)
-            return [from_data(Benchmark, each) for each in records(connection.scalar(query) or {})]
 
     def samples(self, run_id: int, device: str, case: str) -> list[Sample]:
         """Up to this run, the oldest first."""
@@ -148,5 +145,4 @@ class OpHistory:
 
 
 def _state_of(finding: Finding) -> CaseState:
-    outcomes = {Kind.FAILURE: Outcome.FAILED, Kind.CRASH: Outcome.CRASHED, Kind.TIMEOUT: Outcome.TIMED_OUT}
-    return CaseState(case=finding.case, outcome=outcomes.get(finding.kind, finding.kind), message=finding.message)
+    return CaseState(case=finding.case, outcome=OUTCOMES.get(finding.kind, finding.kind), message=finding.message)

@@ -5,20 +5,19 @@ A run covers only some ops, so this follows its line of earlier runs. Runs on ot
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, func, select
 
-from results.overview import STALE, Cell, DeviceSummary, FileState, Totals, TrendPoint
-from results.overview import Trouble as Trouble
+from results.overview import STALE, Cell, DeviceSummary, FileState, Totals, TrendPoint, Trouble
 from results.records import Environment, Origin, from_data
 from results.report import Carried, Kind, OpSummary, Report
 from results.rules.performance import summarise_speedups
 from results.runs import Run
-from results.store.database import Database, chunks
+from results.store.database import Database, chunks, is_among
 from results.store.runs import finding_of, run_of
 from results.store.states import State, advance, is_on, is_wrong, line_to, state_at, totals
 from results.store.tables import findings, fixes, runs, snapshots, sources, trends
@@ -36,19 +35,10 @@ class Overview:
     devices: list[DeviceSummary]
     cells: dict[tuple[str, str], Cell]  # By op and device.
     selection_misses: int  # Of all sweeps in the line.
-    store: "Overviews" = field(repr=False, compare=False)
 
     @cached_property
     def ops(self) -> list[str]:
         return sorted({op for op, _ in self.cells})
-
-    @cached_property
-    def line(self) -> list[int]:
-        return self.store.line(self.run.id)
-
-    @cached_property
-    def troubles(self) -> list[Trouble]:
-        return self.store.troubles(self.run.id)
 
     def is_stale(self, run_id: int) -> bool:
         """Whether the branch has long moved on from the figures of that run."""
@@ -108,7 +98,7 @@ class Overviews:
             rows |= {device: rows.get(device, {}) | own for device, own in state.cells.items()}
             cells = _cells(rows)
             used = {n for c in cells.values() for n in (c.run, c.accuracy_run, c.speed_run, c.coverage_run) if n}
-            seen, finished = _runs(connection, *(runs.c.id.in_(chunk) for chunk in chunks([run_id, *used])))
+            seen, finished = _runs(connection, is_among(connection, runs.c.id, [run_id, *used]))
         environments = _environments(state)
         devices = [_device(device, own, environments.get(device)) for device, own in rows.items() if own]
         return Overview(
@@ -118,7 +108,6 @@ class Overviews:
             devices=sorted(devices, key=lambda each: (list(Origin).index(each.origin), each.device)),
             cells=cells,
             selection_misses=state.misses,
-            store=self,
         )
 
     def speedups(self, run_id: int, dtype: str | None) -> tuple[dict[tuple[str, str], float], dict[str, Environment]]:
@@ -184,7 +173,7 @@ class Overviews:
         with self._database.read() as connection:
             rows = {device: own for device, own in state_at(connection, run.id).cells.items() if device in run.vendors}
             cells = [cell for _, cell in sorted(_cells(rows).items()) if cell.run != run.id]
-            seen = _runs(connection, *(runs.c.id.in_(chunk) for chunk in chunks(list({c.run for c in cells}))))[0]
+            seen = _runs(connection, is_among(connection, runs.c.id, list({cell.run for cell in cells})))[0]
         return replace(report, carried=tuple(carried(cell.summary, seen[cell.run], run) for cell in cells))
 
 
@@ -197,9 +186,8 @@ def carried(summary: OpSummary, then: Run, now: Run) -> Carried:
     )
 
 
-def _runs(connection: Connection, *parts: ColumnElement[bool]) -> tuple[dict[int, Run], dict[int, datetime]]:
-    query = select(runs.c.id, runs.c.request, runs.c.finished_at)
-    rows = [row for which in parts for row in connection.execute(query.where(which))]
+def _runs(connection: Connection, which: ColumnElement[bool]) -> tuple[dict[int, Run], dict[int, datetime]]:
+    rows = connection.execute(select(runs.c.id, runs.c.request, runs.c.finished_at).where(which)).all()
     return {row.id: run_of(row) for row in rows}, {row.id: row.finished_at for row in rows}
 
 

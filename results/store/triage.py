@@ -8,13 +8,14 @@ from datetime import datetime
 
 from sqlalchemy import Connection, func, select
 
+from results.overview import Trouble
 from results.records import from_data, to_data
 from results.regressions import Blame, Decision, Regression
 from results.report import FAILURES, Finding, Kind, Report, Verdict, counts_against
 from results.rules.triage import acceptance, excuse, excused, state_of
 from results.runs import Run
 from results.store.database import Database, chunks, insert_missing, now
-from results.store.overview import Overviews, Trouble
+from results.store.overview import Overviews
 from results.store.runs import finding_of, run_of
 from results.store.tables import blames, decisions, findings, runs, submissions
 

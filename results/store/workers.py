@@ -37,7 +37,7 @@ class Tokens:
 
     def add(self, holder: Holder) -> str | None:
         """The token, which is not kept. None if the name is taken."""
-        token = f"kf_{secrets.token_urlsafe(32)}"
+        token = new_token()
         row = to_data(holder) | {"digest": digest(token), "created_at": now()}
         with self._database.write() as connection:
             return token if insert_missing(connection, tokens, [row]) else None
@@ -51,6 +51,10 @@ class Tokens:
         with self._database.read() as connection:
             rows = connection.execute(select(tokens).order_by(tokens.c.name))
             return {row.digest: from_data(Holder, dict(row._mapping)) for row in rows}
+
+
+def new_token() -> str:
+    return f"kf_{secrets.token_urlsafe(32)}"
 
 
 def digest(token: str) -> str:

@@ -147,9 +147,10 @@ def test_a_slow_sweep_takes_its_place_before_the_commits_that_overtook_it(start,
     farm.settle()
     sweep, after = farm.submissions(Source.SWEEP)[0], farm.submissions(Source.BRANCH)[-1]
     assert farm.done[-1][1].id == sweep.run < after.run
-    overview = Overviews(farm.farm.database).at(after.run)
-    assert sweep.run in overview.line
-    assert [(each.opened_in, each.fixed_in) for each in overview.troubles if each.finding.kind == "failure"] == [
+    overviews = Overviews(farm.farm.database)
+    overview, troubles = overviews.at(after.run), overviews.troubles(after.run)
+    assert sweep.run in overviews.line(after.run)
+    assert [(each.opened_in, each.fixed_in) for each in troubles if each.finding.kind == "failure"] == [
         (sweep.run, after.run)
     ]
     assert {op: cell.summary.failed for (op, _), cell in overview.cells.items()} == {"double": 0, "negate": 0}

@@ -19,6 +19,7 @@ from results.runs import Source
 from results.store import states, tables
 from results.store.database import MIGRATIONS, Database, now
 from results.store.details import lines
+from results.store.journal import Journal
 from results.store.op_history import OpHistory
 from results.store.overview import Overviews
 from results.store.runs import RunStore
@@ -137,7 +138,7 @@ def test_the_migration_keeps_benchmarks_and_coverage_whole(kind, request, tmp_pa
     engine.dispose()
     with contextlib.closing(Database(url)) as database:
         assert RunStore(database).report(1) == report
-        assert len(OpHistory(database, "a").benchmarks(1, "nvidia")) == 3
+        assert len(Journal(database, "lib").benchmarks(1, ["a"], device="nvidia")) == 3
 
 
 def test_a_step_is_marked_where_it_is_and_noise_seldom():

@@ -181,7 +181,7 @@ def test_a_finding_stays_open_until_its_own_line_of_commits_fixes_it(database):
 
     overviews = Overviews(database)
     for at, fixed_in in {broken: None, other_op: None, still: None, mended: mended, branch: None}.items():
-        assert [(each.opened_in, each.fixed_in) for each in overviews.at(at).troubles] == [(broken, fixed_in)]
+        assert [(each.opened_in, each.fixed_in) for each in overviews.troubles(at)] == [(broken, fixed_in)]
     cells = overviews.at(branch).cells
     assert {op: (cell.run, cell.summary.failed) for (op, _), cell in cells.items()} == {
         "add": (broken, 1),
