@@ -133,8 +133,8 @@ class Worker:
 
         try:
             environment = self._runner.environment()
-        except JobFault as error:
-            fault = str(error)
+        except Exception as error:
+            fault = _fault_of(error, job)
         claim = Claim(worker=self._orders.name, probe=probe_version(), environment=environment)
         if not (lease := self._client.lease(job, claim)):
             return not fault
@@ -149,14 +149,18 @@ class Worker:
         except (LeaseLost, TokenRefused):
             attempt.stop()
             return not has_crashed
-        except JobFault as error:
-            fault = str(error)
-        except Exception as error:  # A bug of ours: no fault of the commit.
-            log.exception("job %d", job)
-            fault = f"the worker failed: {type(error).__name__}: {error}"
+        except Exception as error:
+            fault = _fault_of(error, job)
         with contextlib.suppress(LeaseLost):
             attempt.end(Ending(fault=fault and fault.encode(errors="replace").decode(), log=self._runner.log()))
         return not fault
+
+
+def _fault_of(error: Exception, job: int) -> str:
+    if isinstance(error, JobFault):
+        return str(error)
+    log.exception("job %d", job)  # A bug of ours, and no fault of the commit.
+    return f"the worker failed: {type(error).__name__}: {error}"
 
 
 def serve_locally() -> NoReturn:

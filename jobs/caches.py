@@ -19,6 +19,11 @@ class Caches:
         return cls(all_caches / f"{library}-{toolchain}")
 
     @property
+    def instrumented(self) -> "Caches":
+        """For coverage, whose kernels and tuning must serve nothing else."""
+        return Caches(self.folder.with_name(f"{self.folder.name}-coverage"))
+
+    @property
     def triton(self) -> Path:
         """Triton's own, which processes can share."""
         return self.folder / "triton"

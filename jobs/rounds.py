@@ -34,7 +34,7 @@ class Rounds:
         self._root = checkout / lease.root
         self._seat = seat
         self._pool = pool
-        self._caches = caches
+        self._caches = caches.instrumented if lease.task.kind is JobKind.COVERAGE else caches
         self._report = report
         self._processes = lease.settings.processes or default_processes(seat)
         self._is_benchmark = lease.task.kind is JobKind.PERFORMANCE
@@ -97,7 +97,8 @@ class Rounds:
             helped.unlink(missing_ok=True)
             request = request | {"helped": str(helped)}
         # Benchmarks need the card to themselves, and a retry must not fail for its neighbours' sake.
-        lanes = 1 if self._is_benchmark or self._lease.task.cases else self._processes
+        is_retry = set(self._lease.task.cases or ()) - {CONFORMANCE}
+        lanes = 1 if self._is_benchmark or is_retry else self._processes
         if out_of_memory := self._run_lanes(request, range(lanes), caches, report):
             self._run_lanes(request | {"cases": out_of_memory}, range(1), caches, report)
 

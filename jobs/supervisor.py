@@ -10,7 +10,7 @@ from typing import Any
 
 from jobs.python import Event, LibraryPython
 from jobs.vendors import JobFault
-from results.records import Case, Executed, Measurement, Outcome, Results, Try, from_data
+from results.records import Case, Executed, KernelSight, Measurement, Outcome, Results, Try, from_data
 
 MIN_IMPORT_SECONDS = 30  # A short `timeout` is meant for cases; an import may compile.
 MAX_IMPORT_DEATHS = 6  # Beyond this it is the library that dies on import, and not a few of its test files.
@@ -150,6 +150,8 @@ class Supervisor:
                 process.script = event["script"]
             case "executed":
                 self._report(Results(executed=[from_data(Executed, event)]))
+            case "kernel-lines":
+                self._report(Results(kernel_lines=KernelSight(event["sight"])))
             case "end":
                 self._record(process, from_data(Try, event | {"case": process.case}))
             case "finished":

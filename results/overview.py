@@ -80,12 +80,24 @@ class FileState:
     executed: int
     missed: int
     unmeasured: int
+    kernel: int = 0
+    unreached: int = 0
+    uncompiled: int = 0
+    is_by_compiling: bool = False  # Its kernel lines count as executed for having been compiled.
 
     @property
     def counts(self) -> tuple[int, int]:
         """Executed lines, and all that could be measured."""
         return self.executed.bit_count(), (self.executed | self.missed).bit_count()
 
+    def counts_in(self, *, kernels: bool) -> tuple[int, int]:
+        """The same for kernel bodies alone, or for the host's lines."""
+        part = self.kernel if kernels else ~self.kernel
+        return (self.executed & part).bit_count(), ((self.executed | self.missed) & part).bit_count()
+
     def state_of(self, line: int) -> str | None:
         """None for a line that is no statement."""
-        return next((name for name in ("executed", "missed", "unmeasured") if getattr(self, name) >> line & 1), None)
+        if self.is_by_compiling and (self.executed & self.kernel) >> line & 1:
+            return "compiled"
+        states = ("executed", "unreached", "uncompiled", "missed", "unmeasured")
+        return next((name for name in states if getattr(self, name) >> line & 1), None)

@@ -43,6 +43,14 @@ class Origin(StrEnum):
     IMPORTED = "imported"
 
 
+class KernelSight(StrEnum):
+    """How much coverage saw of kernel bodies, the least first."""
+
+    UNMEASURED = "unmeasured"
+    COMPILED = "compiled"  # A line counts as executed if it was compiled into a kernel that was launched.
+    EXECUTED = "executed"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Conformance:
     """How the library's ops are called, so that they can be checked against torch's. It has a module or a context."""
@@ -240,6 +248,7 @@ class Executed:
     op: str | None  # None for lines that ran at import.
     file: str
     lines: tuple[int, ...]
+    unreached: tuple[int, ...] = ()  # Compiled into a kernel that was launched, and not reached in that one.
 
 
 @dataclass(kw_only=True)
@@ -254,6 +263,7 @@ class Results:
     expected: int = 0  # Tries announced, for progress.
     pairs: list[Pair] = field(default_factory=list)
     timing_rule: TimingRule | None = None
+    kernel_lines: KernelSight | None = None  # Of a coverage job on a card.
 
     def extend(self, other: "Results") -> None:
         self.tries += other.tries
@@ -266,6 +276,8 @@ class Results:
         self.expected += other.expected
         self.pairs += other.pairs
         self.timing_rule = self.timing_rule or other.timing_rule
+        sights = self.kernel_lines, other.kernel_lines
+        self.kernel_lines = next((sight for sight in KernelSight if sight in sights), None)
 
 
 @dataclass(frozen=True, kw_only=True)

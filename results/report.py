@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from results.records import Closeness, Environment, JobKind, Origin, Work
+from results.records import Closeness, Environment, JobKind, KernelSight, Origin, Work
 from results.runs import Run
 
 
@@ -137,7 +137,11 @@ class FileCoverage:
     blob: str  # The store keeps the text under this hash.
     executed: tuple[int, ...]
     missed: tuple[int, ...]
-    unmeasured: tuple[int, ...] = ()  # Kernel bodies on a card, which coverage.py cannot see.
+    unmeasured: tuple[int, ...] = ()  # Kernel bodies on a card that does not show them.
+    kernel: tuple[int, ...] = ()  # Those of all these that lie in kernel bodies.
+    unreached: tuple[int, ...] = ()  # Missed kernel lines that were compiled.
+    uncompiled: tuple[int, ...] = ()  # Missed kernel lines that were not. The interpreter tells neither.
+    kernel_lines: KernelSight | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

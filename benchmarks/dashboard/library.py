@@ -11,7 +11,7 @@ from typing import Any
 
 from results.records import Case, Environment, JobKind, Origin, Results, to_data
 from results.rules.performance import summarise_speedups
-from results.store.details import Columns, benchmark_row, mask
+from results.store.details import LINE_SETS, Columns, benchmark_row, mask
 
 DTYPES = ("float16", "float32", "bfloat16")
 SHAPES = ("[64, 64]", "[1024, 1024]", "[4096, 4096]", "[64, 512, 512]", "[1073741824]")
@@ -83,8 +83,9 @@ class Op:
 
     @cached_property
     def lines(self) -> dict[str, str]:
-        executed = mask(STATEMENTS) & ~mask(self.missed) & ~mask(KERNEL)
-        return {"executed": f"{executed:x}", "missed": f"{mask(self.missed):x}", "unmeasured": f"{mask(KERNEL):x}"}
+        missed, kernel = mask(self.missed), mask(KERNEL)
+        masks = (mask(STATEMENTS) & ~missed, missed, 0, kernel, 0, missed & kernel)
+        return {name: f"{bits:x}" for name, bits in zip(LINE_SETS, masks, strict=True)} | {"kernel_lines": "executed"}
 
     def coverage(self, device: str) -> dict[str, str]:
         return {"file": self.file, "device": device, "blob": self.blob} | self.lines

@@ -1,6 +1,7 @@
 """What is untested, and on which device? Files and ops by device, the trend, and the source with each line's state."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import streamlit as st
 
@@ -14,7 +15,15 @@ from results import wording
 from results.overview import DeviceSummary, FileState
 
 VIEWS = {"files": "Files", "ops": "Ops"}
-LINES = {"executed": ("✓", "executed"), "missed": ("✗", "not executed"), "unmeasured": ("?", "not measurable")}
+LINES = {
+    "executed": ("✓", "executed"),
+    "compiled": ("~", "compiled, and perhaps executed"),
+    "missed": ("✗", "not executed"),
+    "unreached": ("✗", "compiled, never reached"),
+    "uncompiled": ("∅", "never compiled"),
+    "unmeasured": ("?", "not measurable"),
+}
+PARTS = {"Host": False, "Kernels": True}
 MAX_LINES = 5_000
 
 ByDevice = dict[str, FileState]
@@ -29,25 +38,46 @@ def show(place: Place) -> None:
         advice = "Imported results have none. A run's coverage job measures it."
         return empty("No coverage has been measured", advice, "kernelfarm run --ops all --jobs coverage")
     covered = [device for device in place.overview.devices if device.statements]
-    left, right = st.columns([3, 2], gap="large")
+    left, right = st.columns(2, gap="large")
     with left:
         st.html(heading("Trend", "of the functions that the ops' cases enter"))
         charts.coverage_trend(place.library, place.overviews.trend(place.entry.run.id), [d.device for d in covered])
     with right:
-        columns = [
-            Column[DeviceSummary](
-                "Device", lambda d: d.device, lambda d: span(d.device, " ", signs.origin_badge(d.origin))
-            ),
-            Column[DeviceSummary]("Executed", lambda d: d.coverage, lambda d: signs.coverage(d.executed, d.statements)),
-            Column[DeviceSummary]("Missed", lambda d: d.statements - d.executed, style="number"),
-        ]
-        table(place.address, "devices", covered, columns, title="By device")
+        _devices(place, covered, files)
     view = place.address.choice("view", VIEWS, "files")
     st.html(heading(f"{VIEWS[view]} by devices", "the least covered first"))
     if view == "ops":
         Matrix(place, "coverage", "", {}).show(pills("view", VIEWS, view, find=None))
     else:
         _files(place, files)
+
+
+def _devices(place: Place, devices: list[DeviceSummary], files: dict[str, ByDevice]) -> None:
+    shares = {
+        each.device: _shares([own[each.device] for own in files.values() if each.device in own]) for each in devices
+    }
+
+    def column(name: str) -> Column[DeviceSummary]:
+        return Column(name, lambda each: shares[each.device][name], style="number")
+
+    columns = [
+        Column[DeviceSummary](
+            "Device", lambda d: d.device, lambda d: span(d.device, " ", signs.origin_badge(d.origin))
+        ),
+        *map(column, (*PARTS, "Together")),
+    ]
+    table(place.address, "devices", devices, columns, title="By device", aside="of all lines in its files")
+
+
+def _shares(files: list[FileState]) -> dict[str, str]:
+    parts = {name: _sums(file.counts_in(kernels=kernels) for file in files) for name, kernels in PARTS.items()}
+    shares = {name: wording.percent(*own) for name, own in (parts | {"Together": _sums(parts.values())}).items()}
+    return shares | {"Kernels": shares["Kernels"] + " compiled" * any(file.is_by_compiling for file in files)}
+
+
+def _sums(counts: Iterable[tuple[int, int]]) -> tuple[int, int]:
+    executed, statements = zip((0, 0), *counts, strict=True)
+    return sum(executed), sum(statements)
 
 
 def _files(place: Place, files: dict[str, ByDevice]) -> None:
@@ -58,14 +88,16 @@ def _files(place: Place, files: dict[str, ByDevice]) -> None:
         return min((ran / lines for ran, lines in (own.counts for own in files[path].values()) if lines), default=1)
 
     def rows() -> Iterator[list[object]]:
-        yield ["file", "device", "executed", "statements", "unmeasured"]
+        yield ["file", "device", "executed", "statements", "unmeasured", "kernel_executed", "kernel_statements"]
         for path in paths:
-            yield from ([path, device, *own.counts, own.unmeasured.bit_count()] for device, own in files[path].items())
+            for device, own in files[path].items():
+                yield [path, device, *own.counts, own.unmeasured.bit_count(), *own.counts_in(kernels=True)]
 
     def cell(path: str, device: str) -> Html:
         if not (own := files[path].get(device)):
-            return Cell(tag("td", span(signs.NOT_RUN)))
+            return Cell(tag("td", quiet("not measured")))
         missed = f"{own.missed.bit_count():,} missed" if own.missed else ""
+        missed += f", {(own.missed & own.kernel).bit_count():,} in kernels" if own.missed & own.kernel else ""
         hidden = f"? {own.unmeasured.bit_count():,}" if own.unmeasured else ""
         href = place.url("coverage", file=path, device=device)
         return Cell(tag("td", link(href, signs.coverage(*own.counts), quiet(joined([missed, hidden], " · ")))))
@@ -84,11 +116,7 @@ def _files(place: Place, files: dict[str, ByDevice]) -> None:
     none = "Every line was executed" if shares else "No file has that in its name"
     table(place.address, "files", paths, [name, *map(column, devices)], none=none, at_once=25, style="matrix wide")
     if any(own.unmeasured for path in paths for own in files[path].values()):
-        st.html(
-            div(
-                "? counts the lines of kernel bodies, which a card does not show. The interpreter does.", style="legend"
-            )
-        )
+        st.html(div("? counts lines that this device does not show. They count neither way.", style="legend"))
 
 
 def _source(place: Place, path: str, by_device: ByDevice) -> None:
@@ -107,11 +135,14 @@ def _source(place: Place, path: str, by_device: ByDevice) -> None:
         download(
             "lines", lambda: [("line", "state", "text"), *((n, own.state_of(n), t) for n, t in enumerate(text, 1))]
         )
+    tally = Counter(map(own.state_of, range(1, len(text) + 1)))
     keys = [
-        span(ink(sign, f"line-{state}"), f" {getattr(own, state).bit_count():,} {words}")
+        span(ink(sign, f"line-{state}"), f" {tally[state]:,} {words}")
         for state, (sign, words) in LINES.items()
-        if getattr(own, state)
+        if tally[state]
     ]
+    if own.counts_in(kernels=True)[1]:
+        keys.append(span(", ".join(f"{name.lower()} {share}" for name, share in _shares([own]).items())))
     keys.append(span("measured by ", link(place.url("runs", run=own.run), f"run {own.run}")))
     if own.missed and not own.is_whole:
         keys.append(span("Only some ops have run on this text; the next run of all may execute more."))
@@ -124,7 +155,8 @@ def _source(place: Place, path: str, by_device: ByDevice) -> None:
         elsewhere = [
             name for name, each in others.items() if state != "executed" and each.state_of(number) == "executed"
         ]
-        note = f"executed on {wording.some(elsewhere, 2)}" if elsewhere else words if state == "missed" else ""
+        why = words if own.missed >> number & 1 and not (elsewhere and state == "missed") else ""
+        note = joined([why, f"executed on {wording.some(elsewhere, 2)}" if elsewhere else ""], "; ")
         parts = link(here(line=number), str(number)), tag("i", sign, title=words), span(text[number - 1]), quiet(note)
         return div(*parts, style=f"line line-{state} {'target' * (number == target)}")
 

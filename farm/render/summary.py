@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from results.plan import BY_HAND
-from results.report import Finding, Kind, Report, Standing, Verdict, counts_against
+from results.report import FileCoverage, Finding, Kind, Report, Standing, Verdict, counts_against
 from results.runs import Run
-from results.wording import count, fallback, some
+from results.wording import count, fallback, percent, some
 
 MAX_REASONS = 5
 NOUNS = {
@@ -65,7 +65,25 @@ def remarks(report: Report) -> list[str]:
         ops = sorted({finding.op or "" for finding in report.findings if finding.missed})
         which = f": {some(ops)}" if ops else ""
         lines.append(f"Selection missed {count(report.selection_misses, 'failure')} that this sweep found{which}.")
-    return [*lines, *_margins(report), *_standings(report), *report.notes]
+    return [*lines, *_margins(report), *_coverage(report), *_standings(report), *report.notes]
+
+
+def _coverage(report: Report) -> Iterator[str]:
+    for device in dict.fromkeys(file.device for file in report.coverage if file.kernel):
+        files = [file for file in report.coverage if file.device == device]
+        ran, ran_in_kernels = _tally(files, lambda file: file.executed)
+        known, in_kernels = _tally(files, lambda file: file.executed + file.missed)
+        if in_kernels:
+            yield (
+                f"On {device}, {percent(ran, known)} of the lines in {count(len(files), 'file')} are covered: "
+                f"{percent(ran - ran_in_kernels, known - in_kernels)} on the host, "
+                f"{percent(ran_in_kernels, in_kernels)} in kernels."
+            )
+
+
+def _tally(files: list[FileCoverage], lines: Callable[[FileCoverage], tuple[int, ...]]) -> tuple[int, int]:
+    """How many such lines there are, and how many of them in kernels."""
+    return sum(len(lines(file)) for file in files), sum(len({*lines(file)} & {*file.kernel}) for file in files)
 
 
 def _margins(report: Report) -> Iterator[str]:

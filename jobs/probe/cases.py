@@ -64,9 +64,9 @@ class CaseReporter:
                 setattr(config.option, name, value)
         yield
 
-    def pytest_collection_finish(self) -> None:
+    def pytest_collection_finish(self, session: Any) -> None:
         if self._lines:
-            self._lines.flush([])
+            self._lines.end_imports(has_cases=bool(session.items))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
@@ -83,7 +83,7 @@ class CaseReporter:
         if broken := poison(message if outcome == "failed" else "", self._request["torch_device"]):
             outcome, message = "crashed", broken
         if self._lines:
-            self._lines.flush(case["ops"])
+            self._lines.flush(case["ops"], card_works=not broken)
         message, detail = (text.replace(f"{self._request['root']}{os.sep}", "") for text in (message, detail))
         margins = self._margins.of_case(item) if self._margins and outcome == "passed" else {}
         self._events.send(

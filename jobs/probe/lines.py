@@ -1,20 +1,30 @@
-"""Executed lines, by coverage.py. They are sent after each case, so a later crash does not take them along."""
+"""Executed lines: by coverage.py, and on a card those of kernels too.
+
+They are sent after each case, so a later crash does not take them along.
+"""
 
 import contextlib
+import functools
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from .device import HAS_TRITON
 from .events import Events
+from .kernel_lines import KernelLines
 
 
 class LineRecorder:
-    def __init__(self, root: Path, source: list[str], events: Events) -> None:
+    def __init__(self, request: dict[str, Any], events: Events) -> None:
         os.environ.pop("COVERAGE_CORE", None)
         import coverage
 
-        paths = [re.sub(r"[\[\]*?]", "?", str(root / entry)) for entry in source]
+        self._root = Path(request["root"])
+        self._source = [self._root / entry for entry in request["source"]]
+        paths = [re.sub(r"[\[\]*?]", "?", str(path)) for path in self._source]
         self._coverage = coverage.Coverage(
             data_file=None, config_file=False, include=[pattern for path in paths for pattern in (path, f"{path}/*")]
         )
@@ -23,21 +33,41 @@ class LineRecorder:
         # the one in Python. Releases that lack the option never choose sys.monitoring.
         with contextlib.suppress(coverage.CoverageException):
             self._coverage.set_option("run:core", "ctrace")
-        self._root = root
         self._events = events
-        self._sent: dict[tuple[str | None, str], set[int]] = defaultdict(set)
-        self._coverage.start()
+        self._sent: dict[tuple[str | None, str, str], set[int]] = defaultdict(set)
+        self._kernels = None
+        if request["torch_device"] and HAS_TRITON:
+            name_of = functools.cache(self._name_of)
+            self._kernels = KernelLines(name_of, request["torch_device"], has_ptx=request["vendor"] == "nvidia")
 
-    def flush(self, ops: list[str]) -> None:
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with self._kernels.recording() if self._kernels else contextlib.nullcontext(), self._coverage.collect():
+            yield
+
+    def end_imports(self, *, has_cases: bool) -> None:
+        """Only now is the card touched: the library may have to set it up."""
+        if self._kernels and has_cases:
+            self._events.send("kernel-lines", sight=self._kernels.try_out())
+        self.flush([])
+
+    def flush(self, ops: list[str], *, card_works: bool = True) -> None:
         """Credit what ran since the last flush to `ops`, or without any, to importing."""
         data = self._coverage.get_data()
         for path in data.measured_files():
-            lines = set(data.lines(path) or ())
-            for op in ops or (None,):
-                if new := lines - self._sent[op, path]:
-                    self._sent[op, path] |= new
-                    self._events.send("executed", op=op, file=os.path.relpath(path, self._root), lines=sorted(new))
+            self._send(ops, os.path.relpath(path, self._root), "lines", set(data.lines(path) or ()))
         data.erase()
+        if self._kernels and card_works:
+            for field, files in zip(("lines", "unreached"), self._kernels.take(), strict=True):
+                for file, lines in files.items():
+                    self._send(ops, file, field, lines)
 
-    def stop(self) -> None:
-        self._coverage.stop()
+    def _send(self, ops: list[str], file: str, field: str, lines: set[int]) -> None:
+        for op in ops or (None,):
+            if new := lines - self._sent[op, file, field]:
+                self._sent[op, file, field] |= new
+                self._events.send("executed", op=op, file=file, **{"lines": [], field: sorted(new)})
+
+    def _name_of(self, path: str) -> str | None:
+        is_measured = any(Path(os.path.abspath(path)).is_relative_to(entry) for entry in self._source)
+        return os.path.relpath(path, self._root) if is_measured else None

@@ -41,7 +41,7 @@ def enter(request: dict[str, Any]) -> Library:
 def run(request: dict[str, Any], events: Events) -> None:
     root, library = Path(request["root"]), enter(request)
     margins = Margins(on_card=bool(request["torch_device"])) if request["kind"] == "accuracy" else None
-    lines = LineRecorder(root, request["source"], events) if request["kind"] == "coverage" else None
+    lines = LineRecorder(request, events) if request["kind"] == "coverage" else None
     collection = Collection(request, library, events)
     plugins = [
         collection,
@@ -52,12 +52,11 @@ def run(request: dict[str, Any], events: Events) -> None:
         *([margins] if margins else []),
     ]
     options = [f"--rootdir={root}", "--tb=short", "--color=no", *(f"--ignore={path}" for path in request["ignore"])]
-    with margins.watching() if margins else contextlib.nullcontext():
+    watcher = margins or lines
+    with watcher.watching() if watcher else contextlib.nullcontext():
         status = pytest.main(
             [*options, *request["arguments"], *(f"./{path}" for path in request["paths"])], plugins=plugins
         )
-    if lines:
-        lines.stop()
     events.send("finished", status=int(status), collected=collection.finished, preload=worth_preloading(request))
 
 

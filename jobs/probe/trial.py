@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
-"""The kernel that a card must get right before it is given work."""
+"""The kernels that a card must get right: before it is given work, and before its lines are believed."""
 
 from typing import Any
 
@@ -20,3 +20,17 @@ def double(x: Any) -> Any:
     out = torch.zeros_like(x)  # Reused memory could hold the right answer already.
     double_kernel[(triton.cdiv(x.numel(), BLOCK),)](x, out, x.numel(), BLOCK=BLOCK)
     return out
+
+
+def _branches(number):
+    if number > 0:
+        number += 1
+    else:
+        number -= 1
+
+
+def launch_branches() -> tuple[int, int, int]:
+    """Returns the lines of its test, of the branch that it takes, and of the other."""
+    triton.jit(_branches)[(1,)](3)
+    first = _branches.__code__.co_firstlineno
+    return first + 1, first + 2, first + 4

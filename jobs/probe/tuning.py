@@ -1,19 +1,37 @@
-"""Keeps the autotuner's timing of each candidate, by its compiled code and its arguments.
-
-Left alone, an autotuner picks among near equals by chance. With this, equal code and candidates give the same winner
-on base and head, and a fresh process does not tune again.
-"""
+"""Left alone, an autotuner picks among near equals by chance. Here, equal code and candidates give the same winner."""
 
 import contextlib
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from .launches import code_digest, describe_arguments, long_digest
 
+UNTRIED_MS = 1e30
+
+
+def take_first_candidate() -> None:
+    """The first that runs. The others are not even launched, so their lines never count as tested."""
+    from triton.runtime.autotuner import Autotuner
+
+    bench = Autotuner._bench
+    settled: dict[str, Any] = {}
+
+    def _bench(tuner: Any, /, *args: Any, **meta: Any) -> Any:
+        if settled.get("call") is tuner.nargs:  # Each call of a tuned kernel has this dictionary to itself.
+            return [UNTRIED_MS] * 3
+        times = bench(tuner, *args, **meta)
+        if math.inf not in (times if isinstance(times, (list, tuple)) else [times]):
+            settled["call"] = tuner.nargs
+        return times
+
+    Autotuner._bench = _bench
+
 
 def remember_tuning(folder: str) -> None:
+    """Keeps each candidate's timing by its compiled code and its arguments, so a fresh process does not tune again."""
     with contextlib.suppress(AttributeError, ImportError):  # Then tuning may differ, and the case is timed.
         from triton.runtime.autotuner import Autotuner
 

@@ -5,11 +5,16 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from results.records import JobKind, Origin
+from results.records import JobKind, KernelSight, Origin
 from results.report import FileCoverage, Finding, Kind
 from results.rules.source import FileChange, SourceFile
 from results.runs import Comparison
 from results.wording import count, line_ranges
+
+FALLBACKS = {
+    KernelSight.COMPILED: "its kernels cannot be instrumented, so a line counts if it was compiled into one that ran.",
+    KernelSight.UNMEASURED: "its kernels cannot be read, so coverage is of host lines only.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,13 +35,17 @@ class Lines:
         self._comparison = comparison
         self._code = code
         self._ran_all_ops = comparison.head.jobs[0].task.ops is None
-        self._sees_kernels = comparison.environment.origin is Origin.INTERPRETED
+        self._is_interpreted = comparison.environment.origin is Origin.INTERPRETED
+        seen = KernelSight.EXECUTED if self._is_interpreted else comparison.head.results.kernel_lines
+        self._sight = seen or KernelSight.UNMEASURED
+        self._unreached: dict[str, set[int]] = defaultdict(set)
         self.executed: dict[str, set[int]] = defaultdict(set)
         self._by_op: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
         for entry in comparison.head.results.executed:
             if source := code.files.get(entry.file):
                 lines = source.statements_at(entry.lines)
                 self.executed[entry.file] |= lines
+                self._unreached[entry.file] |= source.statements_at(entry.unreached)
                 if entry.op:
                     self._by_op[entry.file][entry.op] |= lines
         vendor = comparison.environment.vendor
@@ -57,7 +66,16 @@ class Lines:
                 executed=tuple(sorted(self.executed[path])),
                 missed=tuple(sorted(missed)),
                 unmeasured=tuple(sorted(source.statements - self.executed[path] - missed)),
+                kernel=tuple(sorted(source.kernel)),
+                unreached=tuple(sorted(missed & self._unreached[path])),
+                uncompiled=tuple(sorted(missed & self._uncompiled(path))),
+                kernel_lines=self._sight,
             )
+
+    def notes(self) -> Iterator[str]:
+        sight = self._comparison.head.results.kernel_lines
+        if sight in FALLBACKS and any(source.kernel for source in self._files.values()):
+            yield f"{self._comparison.device}: {FALLBACKS[sight]}"
 
     def ops(self) -> dict[str, tuple[int, int]]:
         """For each op, the statements that it executed and all of the functions it entered, whichever others ran."""
@@ -102,8 +120,12 @@ class Lines:
 
     def _missed(self, path: str) -> frozenset[int]:
         source = self._files[path]
-        invisible = [function.body for function in source.functions if function.is_kernel and not self._sees_kernels]
+        invisible = [each.body for each in source.functions if each.runs_in_compiler and not self._is_interpreted]
+        invisible += [source.kernel] * (self._sight is KernelSight.UNMEASURED)
         return source.statements.difference(self.executed[path], *invisible)
+
+    def _uncompiled(self, path: str) -> frozenset[int]:
+        return frozenset() if self._is_interpreted else self._files[path].kernel - self._unreached[path]
 
     def _executed_on_base(self) -> dict[str, dict[int, set[str]]]:
         """By the head's paths and line numbers, with the ops that executed each line."""
@@ -134,6 +156,9 @@ class Lines:
 
     def _finding(self, path: str, op: str | None, lines: set[int], message: str) -> Finding:
         text = {line: self._files[path].text[line - 1].strip() for line in sorted(lines)}
+        states = {"never reached": lines & self._unreached[path], "never compiled": lines & self._uncompiled(path)}
+        if told := [f"{len(own)} {state}" for state, own in states.items() if own]:
+            message += f" (in kernels: {', '.join(told)})"
         return Finding(
             kind=Kind.COVERAGE_DROP,
             op=op,

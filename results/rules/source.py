@@ -4,6 +4,7 @@ import ast
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.util import decode_source
 
 from coverage.config import DEFAULT_EXCLUDE
@@ -17,6 +18,7 @@ class Function:
     outermost: str  # The top-level function or class that it is, or lies in.
     body: frozenset[int]  # Its statements, with those of functions inside it.
     is_kernel: bool
+    runs_in_compiler: bool  # So not at all if the kernel is cached.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +28,11 @@ class SourceFile:
     statements: frozenset[int]  # By their first lines.
     first_lines: dict[int, int]  # For the lines of statements that span several.
     functions: tuple[Function, ...]
+
+    @cached_property
+    def kernel(self) -> frozenset[int]:
+        """The statements of kernel bodies."""
+        return frozenset().union(*(function.body for function in self.functions if function.is_kernel))
 
     def statements_at(self, lines: Iterable[int]) -> frozenset[int]:
         return self.statements.intersection(self.first_lines.get(line, line) for line in lines)
@@ -71,7 +78,8 @@ def read_source(blob: str, content: bytes) -> SourceFile | None:
             name=node.name,
             outermost=top.name,
             body=statements.intersection(range(max(node.body[0].lineno, node.lineno + 1), (node.end_lineno or 0) + 1)),
-            is_kernel=any(_last_name(decorator) == "jit" for decorator in node.decorator_list),
+            is_kernel="jit" in map(_last_name, node.decorator_list),
+            runs_in_compiler="constexpr_function" in map(_last_name, node.decorator_list),
         )
         for top in _definitions(tree)
         for node in ast.walk(top)

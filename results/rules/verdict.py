@@ -63,6 +63,7 @@ def judge(run: Run, comparisons: Sequence[Comparison], code: Code) -> Report:
     anywhere = {path: set().union(*(lines.executed[path] for lines in measured.values())) for path in code.files}
     for device, lines in measured.items():
         coverage += lines.files()
+        notes += lines.notes()
         findings += (
             lines.drops(anywhere, None if run.plans[device].is_complete else run.ops[device])
             if run.cases is None

@@ -13,7 +13,7 @@ from results.store.tables import benchmarks, coverages
 Record = dict[str, Any]
 Columns = dict[str, list[Any]]
 
-LINE_SETS = ("executed", "missed", "unmeasured")
+LINE_SETS = ("executed", "missed", "unmeasured", "kernel", "unreached", "uncompiled")
 MAX_LINE = 10**7
 
 
@@ -39,7 +39,7 @@ def load(connection: Connection, run_id: int, conclusion: Record) -> Record:
     cases = connection.scalars(select(benchmarks.c.cases).where(benchmarks.c.run == run_id))
     timed = sorted((each for own in cases for each in records(own)), key=lambda each: each.pop("position"))
     files = records(connection.scalar(select(coverages.c.files).where(coverages.c.run == run_id)) or {})
-    covered = [file | {name: lines(int(file[name], 16)) for name in LINE_SETS} for file in files]
+    covered = [file | {name: lines(int(file.get(name, "0"), 16)) for name in LINE_SETS} for file in files]
     return conclusion | {"benchmarks": timed, "coverage": covered}
 
 

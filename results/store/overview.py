@@ -13,13 +13,13 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from results.overview import STALE, Cell, DeviceSummary, FileState, Totals, TrendPoint, Trouble
-from results.records import Environment, Origin, from_data
+from results.records import Environment, KernelSight, Origin, from_data
 from results.report import Carried, Kind, OpSummary, Report
 from results.rules.performance import summarise_speedups
 from results.runs import Run
 from results.store.database import Database, chunks, is_among
 from results.store.runs import finding_of, run_of
-from results.store.states import State, advance, is_on, is_wrong, line_to, state_at, totals
+from results.store.states import State, advance, is_on, is_wrong, line_sets, line_to, state_at, totals
 from results.store.tables import findings, fixes, runs, snapshots, sources, trends
 
 RECENT_POINTS = 30  # A trend has each of the latest runs, and before them those with a snapshot.
@@ -146,14 +146,10 @@ class Overviews:
             state = state_at(connection, run_id, files=True)
         found: dict[str, dict[str, FileState]] = defaultdict(dict)
         for device, own in (state.files or {}).items():
-            for path, (run, blob, is_whole, executed, missed, unmeasured) in own.items():
+            for path, (run, blob, is_whole, *rest) in own.items():
+                is_by_compiling = rest[-1] == KernelSight.COMPILED
                 found[path][device] = FileState(
-                    run=run,
-                    blob=blob,
-                    is_whole=is_whole,
-                    executed=int(executed, 16),
-                    missed=int(missed, 16),
-                    unmeasured=int(unmeasured, 16),
+                    run=run, blob=blob, is_whole=is_whole, is_by_compiling=is_by_compiling, **line_sets(rest)
                 )
         return dict(found)
 

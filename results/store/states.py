@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain, repeat
 from typing import Any
 
 from sqlalchemy import CTE, ColumnElement, Connection, Table, delete, exists, insert, select
@@ -16,7 +17,7 @@ from sqlalchemy import CTE, ColumnElement, Connection, Table, delete, exists, in
 from results.report import Kind
 from results.rules.performance import summarise_speedups
 from results.store.database import Database
-from results.store.details import mask, records
+from results.store.details import LINE_SETS, mask, records
 from results.store.tables import benchmarks, coverages, findings, op_summaries, removals, runs, snapshots, trends
 
 SNAPSHOT_RUNS = 25
@@ -37,7 +38,7 @@ class State:
 
     # By device and op: origin, latest run, and ACCURACY, SPEED and COVERAGE or None.
     cells: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
-    # By device and file: run, blob, whether all ops ran on this text, and executed, missed and unmeasured as hex masks.
+    # By device and file: run, blob, whether all ops ran on this text, LINE_SETS as hex masks, and the kernel sight.
     files: dict[str, dict[str, list[Any]]] | None = None  # None where they were not asked for.
     environments: dict[str, Any] = field(default_factory=dict)
     misses: int = 0
@@ -118,18 +119,24 @@ def _lay_files_over(connection: Connection, files: dict[str, dict[str, list[Any]
             lost[drop.device, drop.rest.get("file")] |= mask(drop.rest.get("lines", ()))
         for each in records(row.files):
             device, path = each["device"], each["file"]
-            own: list[Any] = [
-                row.run,
-                each["blob"],
-                device in whole,
-                each["executed"],
-                each["missed"],
-                each["unmeasured"],
-            ]
+            masks, is_whole = [each.get(name, "0") for name in LINE_SETS], device in whole
             if (old := files.setdefault(device, {}).get(path)) and old[1] == each["blob"]:
-                ran = int(own[3], 16) | int(old[3], 16) & ~lost.get((device, path), 0)
-                own[2:] = old[2], f"{ran:x}", *(f"{int(bits, 16) & ~ran:x}" for bits in own[4:])
-            files[device][path] = own
+                masks, is_whole = _added(masks, old[3:], lost.get((device, path), 0)), old[2]
+            files[device][path] = [row.run, each["blob"], is_whole, *masks, each.get("kernel_lines")]
+
+
+def _added(masks: list[str], earlier: list[str], lost: int) -> list[str]:
+    now, old = line_sets(masks), line_sets(earlier)
+    ran = now["executed"] | old["executed"] & ~lost
+    unreached = (now["unreached"] | old["unreached"]) & now["missed"] & ~ran
+    now |= {"executed": ran, "unreached": unreached, "uncompiled": now["uncompiled"] & ~ran & ~unreached}
+    now |= {name: now[name] & ~ran for name in ("missed", "unmeasured")}
+    return [f"{bits:x}" for bits in now.values()]
+
+
+def line_sets(masks: Sequence[str]) -> dict[str, int]:
+    """Earlier versions stored the first three only."""
+    return {name: int(bits, 16) for name, bits in zip(LINE_SETS, chain(masks, repeat("0")), strict=False)}
 
 
 def is_wrong(accuracy: Sequence[Any] | None) -> bool:

@@ -93,7 +93,8 @@ def _checks(request: dict[str, Any], targets: Targets, place: Place) -> Iterator
 
 def _is_wanted(request: dict[str, Any], case: dict[str, Any]) -> bool:
     is_named = request["cases"] is None or case["id"] in request["cases"] or case["file"] in request["cases"]
-    is_ours = int(digest(case["id"]), 16) % request["lanes"] == request["lane"]
+    # An op's variations in one dtype share their kernels, and so a lane.
+    is_ours = int(digest(case["id"].rpartition(",")[0]), 16) % request["lanes"] == request["lane"]
     return is_named and is_ours and case["id"] not in request["done"]
 
 

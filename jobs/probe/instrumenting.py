@@ -1,0 +1,117 @@
+"""Makes Triton note which statements go into each kernel, and with PTX, makes the kernel flag those that it reaches.
+
+Statements that can only run together form a stretch, with one flag. The flags are a variable of the kernel's own
+module, and its stretches are in its metadata. So a cached kernel holds no address or numbering of another process.
+"""
+
+import ast
+import functools
+import hashlib
+import inspect
+import re
+import threading
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any
+
+FLAGS = "kernelfarm_reached"
+STRETCHES = "kernelfarm_stretches"
+REVISION = 1  # Of what is added to a kernel. Cached ones of another revision are not used.
+
+
+class KernelfarmFlag(ast.stmt):
+    """A statement of our own, before each stretch."""
+
+    number: int
+
+
+class Instrumenter:
+    def __init__(self, name_of: Callable[[str], str | None]) -> None:
+        """`name_of` gives the name by which a file is reported, or None for one that is not measured."""
+        self.sets_flags = False
+        self._name_of = name_of
+        self._compiling = threading.local()
+
+    def install(self) -> None:
+        from triton.backends import backends
+        from triton.compiler.code_generator import CodeGenerator
+        from triton.runtime.jit import JITFunction
+
+        keyed = next(kind for kind in JITFunction.__mro__ if "cache_key" in vars(kind))
+        key, visit = vars(keyed)["cache_key"].fget, CodeGenerator.visit_compound_statement
+        keyed.cache_key = property(lambda function: self._cache_key(key(function), function))
+        for backend in backends.values():
+            backend.compiler.add_stages = self._adding_to(backend.compiler.add_stages)
+        CodeGenerator.visit_KernelfarmFlag = _set_flag
+        CodeGenerator.visit_compound_statement = lambda generator, body: visit(generator, self._noted(generator, body))
+
+    def _cache_key(self, original: str, function: Any) -> str:
+        """Triton's own is equal for twins in two files, and would be for a kernel without flags."""
+        key = repr([original, self._place(function), self.sets_flags, REVISION])
+        return hashlib.sha256(key.encode()).hexdigest()
+
+    def _place(self, function: Any) -> tuple[str, int] | None:
+        code = inspect.unwrap(function.fn).__code__
+        return (name, _line_of_def(code, code.co_filename)) if (name := self._name_of(code.co_filename)) else None
+
+    def _noted(self, generator: Any, body: Any) -> Any:
+        stretches = getattr(self._compiling, "stretches", None)
+        if stretches is None or not isinstance(body, list) or not (place := self._place(generator.jit_fn)):
+            return body
+        (file, line_of_def), noted = place, []
+        for stretch in _stretches(body):
+            lines = tuple(line_of_def + statement.lineno - 1 for statement in stretch)
+            flag = KernelfarmFlag()
+            flag.number = stretches.setdefault((file, lines), len(stretches))
+            noted += [flag, *stretch] if self.sets_flags else stretch
+        return noted
+
+    def _adding_to(self, add_stages: Callable[..., None]) -> Callable[..., None]:
+        def adding(backend: Any, stages: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+            add_stages(backend, stages, *args, **kwargs)
+            stretches: dict[Any, int] = {}
+            self._compiling.stretches = stretches  # The source is visited next, and in this thread.
+            name = "ptx" if self.sets_flags else list(stages)[-1]
+            stage = stages[name]
+
+            def with_stretches(source: Any, metadata: dict[str, Any]) -> Any:
+                code = stage(source, metadata)
+                metadata[STRETCHES] = list(stretches)
+                if not (self.sets_flags and stretches):
+                    return code
+                # A stretch that the compiler has dropped is not in the kernel.
+                metadata[STRETCHES] = [each if _flag(n) in code else None for each, n in stretches.items()]
+                declaration = rf"\g<0>\n.visible .global .b8 {FLAGS}[{len(stretches)}];"
+                return re.sub(r"^\.address_size .*", declaration, code, count=1, flags=re.MULTILINE)
+
+            stages[name] = with_stretches
+
+        return adding
+
+
+def _stretches(body: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
+    """A kernel has no exceptions, `break` or `continue`, so only a `return` parts the statements of one block."""
+    stretch = []
+    for statement in body:
+        stretch.append(statement)
+        if statement is body[-1] or any(isinstance(node, ast.Return) for node in ast.walk(statement)):
+            yield stretch
+            stretch = []
+        if isinstance(statement, ast.Return):
+            return
+
+
+def _flag(number: int) -> str:
+    return f"st.global.u8 [{FLAGS}+{number}], 1;"
+
+
+def _set_flag(generator: Any, flag: KernelfarmFlag) -> None:
+    builder, is_pure = generator.builder, False
+    builder.create_inline_asm(f"{_flag(flag.number)} mov.u32 $0, 0;", "=r", [], [builder.get_int32_ty()], is_pure, 1)
+
+
+@functools.cache
+def _line_of_def(code: CodeType, _file: str) -> int:
+    """Triton parses a function from there on. Code objects of two files can be equal."""
+    lines, first = inspect.getsourcelines(code)
+    return first + next(place for place, line in enumerate(lines) if re.match(r"\s*def\s", line))

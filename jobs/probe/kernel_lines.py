@@ -1,0 +1,92 @@
+"""The lines of kernel bodies on a card, which coverage.py cannot see. A trial kernel shows how much can be seen."""
+
+import contextlib
+import ctypes
+import functools
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .device import synchronize
+from .instrumenting import FLAGS, STRETCHES, Instrumenter
+from .launches import watching_launches
+from .tuning import take_first_candidate
+
+Lines = dict[str, set[int]]  # By file.
+
+
+class KernelLines:
+    def __init__(self, name_of: Callable[[str], str | None], torch_device: str, *, has_ptx: bool) -> None:
+        """`name_of` gives the name by which a file is reported, or None for one that is not measured."""
+        from . import trial
+
+        self._trial = trial
+        self._device = torch_device
+        self._launched: dict[int, Any] = {}
+        self._instrumenter = Instrumenter(lambda path: path if path == trial.__file__ else name_of(path))
+        self._instrumenter.sets_flags = has_ptx
+        self._sees = False
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(AttributeError, ImportError, StopIteration):  # The trial then sees nothing.
+                self._instrumenter.install()
+                take_first_candidate()
+                stack.enter_context(watching_launches(lambda kernel, _: self._launched.update({id(kernel): kernel})))
+            yield
+
+    def try_out(self) -> str:
+        """Settles on the most that works here: "executed", "compiled" or "unmeasured"."""
+        earlier, self._launched, self._sees = self._launched, {}, True
+        sight = "executed" if self._instrumenter.sets_flags and self._passes_trial() else None
+        self._instrumenter.sets_flags = bool(sight)
+        sight = sight or ("compiled" if self._passes_trial() else "unmeasured")
+        self._launched, self._sees = earlier, sight != "unmeasured"
+        return sight
+
+    def take(self) -> tuple[Lines, Lines]:
+        """Of the kernels launched since the last call, the lines that count as executed and those never reached."""
+        executed: Lines = defaultdict(set)
+        unreached: Lines = defaultdict(set)
+        launched, self._launched = self._launched, {}
+        if launched and self._sees:
+            synchronize(self._device)
+            for kernel in launched.values():
+                stretches = getattr(kernel.metadata, STRETCHES, None) or []
+                flags = _take_flags(kernel, len(stretches)) if self._instrumenter.sets_flags else [1] * len(stretches)
+                for stretch, flag in zip(stretches, flags, strict=True):
+                    if stretch:
+                        (executed if flag else unreached)[stretch[0]].update(stretch[1])
+        return executed, unreached
+
+    def _passes_trial(self) -> bool:
+        try:
+            test, taken, other = self._trial.launch_branches()
+            seen = [lines[self._trial.__file__] for lines in self.take()]
+        except Exception:
+            traceback.print_exc()
+            return False
+        return seen == ([{test, taken}, {other}] if self._instrumenter.sets_flags else [{test, taken, other}, set()])
+
+
+def _take_flags(kernel: Any, count: int) -> list[int]:
+    """Reads and clears them."""
+    if not count:
+        return []
+    address, flags, size = ctypes.c_uint64(), (ctypes.c_uint8 * count)(), ctypes.c_size_t(count)
+    _call_driver("cuModuleGetGlobal_v2", ctypes.byref(address), None, ctypes.c_void_p(kernel.module), FLAGS.encode())
+    _call_driver("cuMemcpyDtoH_v2", flags, address, size)
+    _call_driver("cuMemcpyHtoD_v2", address, bytes(count), size)
+    return list(flags)
+
+
+def _call_driver(function: str, *arguments: Any) -> None:
+    if status := getattr(_driver(), function)(*arguments):
+        raise RuntimeError(f"{function} failed with CUDA error {status}")
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
