@@ -4,9 +4,12 @@ From the checkout: python -m benchmarks.tune [CONTEST ...]. Without a card it re
 """
 
 import argparse
+import contextlib
+import importlib
 import multiprocessing
 import os
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -206,19 +209,38 @@ def attempt(contest: Contest, call: Call) -> str:
         return f"FAILED: {error!r}"[:150]
 
 
-def compile_contest(name: str, dtype: torch.dtype) -> None:
+@contextlib.contextmanager
+def using_flaggems() -> Iterator[None]:
+    with importlib.import_module("flag_gems").use_gems(exclude=["zero_"]):  # The timer flushes with that.
+        yield
+
+
+def compile_contest(name: str, dtype: torch.dtype, flaggems: bool) -> None:
     contest = CONTESTS[name](dtype)
+    if flaggems:
+        with using_flaggems():
+            contest.torch_call()
+        return
     for call in (contest.present, *contest.candidates.values()):
         attempt(contest, call)
 
 
-def run_contest(name: str, dtype: torch.dtype, timer: Timer | None) -> list[str]:
+def tune_apart(folder: str) -> None:
+    """What FlagGems tunes on a shared card must not be what is timed."""
+    os.environ["FLAGGEMS_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
+
+
+def run_contest(name: str, dtype: torch.dtype, timer: Timer | None, flaggems: bool) -> list[str]:
     def time(call: Call) -> float:
         return float(median(timer.time(call, None)["device_us"])) if timer else 0.0
 
     contest, source = CONTESTS[name](dtype), randn(SIDE, SIDE, dtype=dtype)
     torch_us, copy_us = time(contest.torch_call), time(partial(torch.empty_like(source).copy_, source))
     print(f"{name} {dtype}" + f": torch {torch_us:.1f} µs, copy of {SIDE}² {copy_us:.1f} µs" * bool(timer))
+    if flaggems:
+        with using_flaggems():
+            contest.torch_call()
+            print(f" FlagGems: {time(contest.torch_call):.1f} µs")
     outcomes = []
     for label, call in {"present": contest.present, **contest.candidates}.items():
         outcomes.append(outcome := attempt(contest, call))
@@ -232,18 +254,27 @@ def run_contest(name: str, dtype: torch.dtype, timer: Timer | None) -> list[str]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("contests", nargs="*", metavar="CONTEST", help=", ".join(CONTESTS))
-    names = parser.parse_args().contests or list(CONTESTS)
+    parser.add_argument("--flaggems", action="store_true", help="time FlagGems too; it must be importable")
+    options = parser.parse_args()
+    names = options.contests or list(CONTESTS)
+    if options.flaggems and INTERPRETED:
+        parser.error("--flaggems needs a card")
     if unknown := set(names) - set(CONTESTS):
         parser.error(f"no contest {', '.join(sorted(unknown))}; there are {', '.join(CONTESTS)}")
     entries = list(product(names, DTYPES))
     if INTERPRETED:
         print("Interpreted: results are checked, and nothing is timed.")
     else:  # Compiling takes far longer than timing, so several processes fill Triton's cache first.
-        with ProcessPoolExecutor(min(os.cpu_count() or 1, 10), multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(compile_contest, *zip(*reversed(entries), strict=True)))
+        work = [(*entry, theirs) for entry in reversed(entries) for theirs in {False, options.flaggems}]
+        spawn, processes = multiprocessing.get_context("spawn"), min(os.cpu_count() or 1, 16)
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            ProcessPoolExecutor(processes, spawn, tune_apart, (folder,)) as pool,
+        ):
+            list(pool.map(compile_contest, *zip(*work, strict=True)))
         print(f"{torch.cuda.get_device_name()}: device time, speedup over torch, share of the copy's bandwidth")
     timer = None if INTERPRETED else Timer(DEVICE)
-    outcomes = {outcome for name, dtype in entries for outcome in run_contest(name, dtype, timer)}
+    outcomes = {outcome for name, dtype in entries for outcome in run_contest(name, dtype, timer, options.flaggems)}
     raise SystemExit(outcomes != {"right"})
 
 
