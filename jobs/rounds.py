@@ -72,7 +72,7 @@ class Rounds:
     def _paired_request(self, checkout: Path, tests: dict[str, Request]) -> Request:
         return (
             self._common(checkout)
-            | self._cache_places(self._caches, 0, is_helper=False)
+            | self._cache_places(self._caches, "benchmarks")
             | {
                 "paths": sorted({test.partition("::")[0] for test in tests}),
                 "ignore": [],
@@ -115,7 +115,7 @@ class Rounds:
             log = self._pool.folder(lane) / ("helper.log" if request["helping"] else "job.log")
             log.open("w" if request["helping"] else "a").close()
             own: Request = {"lane": lanes.index(lane), "lanes": len(lanes), "log": str(log)}
-            own |= self._cache_places(caches, lane, is_helper=bool(request["helping"]))
+            own |= self._cache_places(caches, self._tuner(request, lane))
             python, timeout = partial(self._pool.python, lane), self._lease.settings.timeout
             supervisor = Supervisor(
                 python, request | own, timeout, pass_on, partial(self._help_compile, request, caches)
@@ -139,10 +139,14 @@ class Rounds:
             self._run_lanes(helping, range(1, self._processes), caches, lambda _: self._report(Results()))
         Path(request["helped"]).touch()
 
-    def _cache_places(self, caches: Caches, lane: int, *, is_helper: bool) -> Request:
-        # Configurations tuned on a shared card must not be the ones that benchmarks time.
-        name = f"helper-{lane}" if is_helper else "benchmarks" if self._is_benchmark else f"tests-{lane}"
-        private = str(caches.private(name))
+    def _tuner(self, request: Request, lane: int) -> str:
+        """Benchmarks must not time what was tuned on a shared card, nor tests check what conformance left untuned."""
+        if self._is_benchmark:
+            return f"helper-{lane}" if request["helping"] else "benchmarks"
+        return f"conformance-{lane}" if request["do"] == "conformance" else f"tests-{lane}"
+
+    def _cache_places(self, caches: Caches, tuner: str) -> Request:
+        private = str(caches.private(tuner))
         own = {
             name: value.replace("{cache}", private).replace("{vendor}", self._seat.vendor)
             for name, value in self._lease.settings.env

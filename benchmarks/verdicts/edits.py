@@ -40,7 +40,7 @@ KERNELS = (
     ),
     _repeating("a twentieth of the work done twice", 20, "performance"),
     Edit(name="a smaller block", op="logit", file=LOGIT, old="block=1024", new="block=256", slows="device"),
-    Edit(name="an exact division", op="logit", file=LOGIT, old="(p / q)", new="(tl.div_rn(p, q))", slows="device"),
+    Edit(name="a precise logarithm", op="logit", file=LOGIT, old="width > 16", new="width > 8", slows="device"),
     Edit(
         name="a check of the arguments, on the host",
         op="logit",

@@ -13,11 +13,13 @@ from typing import Any
 import torch
 
 from ..cases import poison
+from ..device import HAS_TRITON
 from ..events import Events, shorten
 from ..fallbacks import LaunchWatch
 from ..identity import digest
 from ..seeds import seed_case
 from ..session import HonestyCheck, enter
+from ..tuning import take_first_candidate
 from .samples import FLOAT_VARIATIONS, VARIATIONS, samples, spread
 from .targets import Target, Targets
 from .trial import CRASH, REFUSAL, Objection, Place, Trial, Unfit
@@ -56,6 +58,8 @@ def run(request: dict[str, Any], events: Events) -> None:
         checks = [check for check in checks if _is_wanted(request, check.case)]
         events.send("collected", count=len(checks), suite_ops=ops)
         launches = LaunchWatch(on_card=bool(request["torch_device"]))
+        if request["torch_device"] and HAS_TRITON:
+            take_first_candidate()  # Each small sample would be tuned anew, and that would be most of the time.
         with launches.watching():
             for check in checks:
                 _report(check, place, request["torch_device"], launches, events)

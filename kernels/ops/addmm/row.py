@@ -50,11 +50,11 @@ def row_kernel(
     # Threads exchange their sums once, after the loop.
     sums = tl.full((BLOCK_N, BLOCK_K), 0, COMPUTE)
     for start in range(0, share, BLOCK_K):
-        inner = (split * share + start + tl.arange(0, BLOCK_K))[None, :]
-        b_ptrs = b_ptr + columns[:, None] * b_stride_n + inner * b_stride_k
-        b = tl.load(b_ptrs, mask=inside[:, None] & (inner < k), other=0.0)
-        a = tl.load(a_ptr + inner * a_stride, mask=inner < k, other=0.0)
-        sums += a.to(COMPUTE) * b.to(COMPUTE)
+        inner = split * share + start + tl.arange(0, BLOCK_K)
+        b_ptrs = b_ptr + columns[:, None] * b_stride_n + inner[None, :] * b_stride_k
+        b = tl.load(b_ptrs, mask=inside[:, None] & (inner < k)[None, :], other=0.0)
+        a = tl.load(a_ptr + inner * a_stride, mask=inner < k, other=0.0)  # As a row, each would be loaded eight times.
+        sums += a.to(COMPUTE)[None, :] * b.to(COMPUTE)
     total = tl.sum(sums, 1)
     if SPLIT:
         tl.store(out_ptr + split * n + columns, total, mask=inside)

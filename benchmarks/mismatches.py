@@ -1,0 +1,133 @@
+"""Needs a card. Checks a random sample of a library's ops against torch, and runs a script of each that it calls wrong.
+
+From the checkout: python -m benchmarks.mismatches LIBRARY FILE --config flaggems.toml
+
+A script counts as confirmed if it fails in a process without the probe, and passes there with torch's own op.
+Whether torch promises that result is for a reader to say.
+"""
+
+import argparse
+import contextlib
+import json
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from benchmarks.verdicts.collect import Copy, copy_files
+from farm.machine import find_seats
+from farm.presets import catalogue
+from farm.request import Request, prepare
+from jobs.runner import Runner
+from jobs.vendors import JobFault, Seat
+from results.records import CONFORMANCE, JobKind, Lease, Outcome, Results, Settings, Task, Try, to_data
+
+DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64", "bool")
+SCRIPT_SECONDS = 30
+TOO_SLOW = f"ended with status {-signal.SIGALRM}"
+
+
+def check(seat: Seat, library: Copy, lease: Lease, seconds: float, folder: Path) -> list[Try]:
+    found, deadline = Results(), time.monotonic() + seconds
+
+    def report(results: Results) -> None:
+        found.extend(results)
+        if time.monotonic() > deadline:
+            raise JobFault("the time is up")
+
+    with contextlib.closing(Runner(seat, sys.executable, folder)) as runner:
+        try:
+            runner.run(lease, library, report)
+        except JobFault as error:
+            print(f"Stopped after {len(found.tries):,} of {found.expected:,} cases: {error}", flush=True)
+    return found.tries
+
+
+def run_script(script: str, context: str, library: Path, source: str, answers: Connection) -> None:
+    signal.alarm(SCRIPT_SECONDS)
+    os.chdir(library)
+    os.environ["FLAGGEMS_CACHE_DIR"] = tempfile.mkdtemp(dir=library.parent)  # Its tuning database locks when shared.
+    sys.path.insert(0, os.path.dirname(library / source))
+    for text in (script.replace(f"with {context}():", "if True:"), script):
+        try:
+            exec(text, {})
+            answers.send("passes")
+        except Exception as error:
+            answers.send(f"{type(error).__name__}: {error}"[:500])
+
+
+def confirm(script: str, settings: Settings, library: Path) -> list[str]:
+    """How it ends with torch's op, and then with the library's."""
+    assert settings.conformance
+    server = multiprocessing.get_context("forkserver")
+    reader, writer = server.Pipe(duplex=False)
+    arguments = script, settings.conformance.context, library, settings.source[0], writer
+    process = server.Process(target=run_script, args=arguments)
+    process.start()
+    writer.close()
+    answers = []
+    with contextlib.suppress(EOFError):
+        while True:
+            answers.append(reader.recv())
+    process.join()
+    return answers if len(answers) == 2 else [*answers, f"ended with status {process.exitcode}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", type=Path, help="a checkout, which is copied and left as it is")
+    parser.add_argument("file", type=Path, help="JSON: every case, and what became of the scripts")
+    parser.add_argument("--config", type=Path, required=True, help="with a preset that lists the ops")
+    parser.add_argument("--ops", default="270", help="how many to draw, or their names with commas")
+    parser.add_argument("--dtypes", default="float32")
+    parser.add_argument("--processes", type=int, default=14)
+    parser.add_argument("--seconds", type=float, default=3600, help="after which checking stops")
+    parser.add_argument("--device", default="nvidia")
+    options = parser.parse_args()
+    seats, missing = find_seats([options.device])
+    if missing:
+        sys.exit(f"error: {missing[0]}")
+    left_out = tuple(set(DTYPES) - set(options.dtypes.split(",")))
+    seat = replace(seats[0], configured=replace(seats[0].definition, lacks=left_out))
+    multiprocessing.set_forkserver_preload(["torch", "triton", __spec__.name])
+
+    with tempfile.TemporaryDirectory() as scratch:
+        library = Copy(copy_files(options.library, Path(scratch, "library")))
+        with prepare(library.repository, Request(config=options.config), {}) as run:
+            settings = replace(run.settings, processes=options.processes)
+            listed = catalogue(library.repository, run.head.tree, ".", settings)
+        names = {op: each.stands_for for op, each in listed.items() if each.stands_for}
+        ops = options.ops.split(",")
+        ops = random.Random(0).sample(sorted(names), int(options.ops)) if options.ops.isdigit() else ops
+        task = Task(kind=JobKind.ACCURACY, ops=tuple(ops), cases=(CONFORMANCE,))
+        lease = Lease(job=1, attempt=1, root=".", settings=settings, task=task, stands_for=tuple(names.items()))
+        tries = check(seat, library, lease, options.seconds, Path(scratch, "worker"))
+        data = {"tries": list(map(to_data, tries))}
+        options.file.write_text(json.dumps(data))
+
+        wrong = defaultdict(list)
+        for each in tries:
+            if each.outcome.is_bad and each.case.is_conformance:
+                wrong[each.case.ops[0]].append(each)
+        firsts = [min(own, key=lambda each: not each.message.startswith("wrong")) for own in wrong.values()]
+        os.environ["TRITON_CACHE_DIR"] = f"{scratch}/triton"
+        with ThreadPoolExecutor(options.processes) as threads:
+            ends = list(threads.map(lambda each: confirm(each.detail, settings, library.folder), firsts))
+    options.file.write_text(
+        json.dumps(data | {"scripts": {e.case.id: end for e, end in zip(firsts, ends, strict=True)}})
+    )
+    checked = {each.case.ops[0] for each in tries if each.case.is_conformance and each.outcome is not Outcome.SKIPPED}
+    confirmed = sum(end[0] == "passes" and end[-1] not in ("passes", TOO_SLOW) for end in ends)
+    print(f"{len(checked)} ops checked, {len(wrong)} called wrong, {confirmed} confirmed by a script")
+
+
+if __name__ == "__main__":
+    main()
