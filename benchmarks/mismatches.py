@@ -97,7 +97,7 @@ def main() -> None:
         sys.exit(f"error: {missing[0]}")
     left_out = tuple(set(DTYPES) - set(options.dtypes.split(",")))
     seat = replace(seats[0], configured=replace(seats[0].definition, lacks=left_out))
-    multiprocessing.set_forkserver_preload(["torch", "triton", __spec__.name])
+    multiprocessing.set_forkserver_preload(["torch", "triton", Copy.__module__])
 
     with tempfile.TemporaryDirectory() as scratch:
         library = Copy(copy_files(options.library, Path(scratch, "library")))
