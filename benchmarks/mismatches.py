@@ -17,7 +17,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -28,7 +28,7 @@ from farm.presets import catalogue
 from farm.request import Request, prepare
 from jobs.runner import Runner
 from jobs.vendors import JobFault, Seat
-from results.records import CONFORMANCE, JobKind, Lease, Outcome, Results, Settings, Task, Try, to_data
+from results.records import CONFORMANCE, JobKind, Lease, Outcome, Results, Settings, Task, Try, from_data, to_data
 
 DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64", "bool")
 SCRIPT_SECONDS = 30
@@ -49,6 +49,15 @@ def check(seat: Seat, library: Copy, lease: Lease, seconds: float, folder: Path)
         except JobFault as error:
             print(f"Stopped after {len(found.tries):,} of {found.expected:,} cases: {error}", flush=True)
     return found.tries
+
+
+def first_mismatches(tries: list[Try]) -> list[Try]:
+    """One for each op: a wrong result if it has one."""
+    by_op = defaultdict(list)
+    for each in tries:
+        if each.outcome.is_bad and each.case.is_conformance:
+            by_op[each.case.ops].append(each)
+    return [min(own, key=lambda each: not each.message.startswith("wrong")) for own in by_op.values()]
 
 
 def run_script(script: str, context: str, library: Path, source: str, answers: Connection) -> None:
@@ -84,7 +93,7 @@ def confirm(script: str, settings: Settings, library: Path) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path, help="a checkout, which is copied and left as it is")
-    parser.add_argument("file", type=Path, help="JSON: every case, and what became of the scripts")
+    parser.add_argument("file", type=Path, help="JSON: every case, and how the scripts ended. What it holds stays.")
     parser.add_argument("--config", type=Path, required=True, help="with a preset that lists the ops")
     parser.add_argument("--ops", default="270", help="how many to draw, or their names with commas")
     parser.add_argument("--dtypes", default="float32")
@@ -107,26 +116,27 @@ def main() -> None:
         names = {op: each.stands_for for op, each in listed.items() if each.stands_for}
         ops = options.ops.split(",")
         ops = random.Random(0).sample(sorted(names), int(options.ops)) if options.ops.isdigit() else ops
-        task = Task(kind=JobKind.ACCURACY, ops=tuple(ops), cases=(CONFORMANCE,))
+        data = json.loads(options.file.read_text()) if options.file.exists() else {"tries": [], "scripts": {}}
+        tries = from_data(list[Try], data["tries"])
+        left = tuple(set(ops) - {op for each in tries for op in each.case.ops})
+        task = Task(kind=JobKind.ACCURACY, ops=left, cases=(CONFORMANCE,))
         lease = Lease(job=1, attempt=1, root=".", settings=settings, task=task, stands_for=tuple(names.items()))
-        tries = check(seat, library, lease, options.seconds, Path(scratch, "worker"))
-        data = {"tries": list(map(to_data, tries))}
+        tries += check(seat, library, lease, options.seconds, Path(scratch, "worker")) if left else []
+        data["tries"] = list(map(to_data, tries))
         options.file.write_text(json.dumps(data))
 
-        wrong = defaultdict(list)
-        for each in tries:
-            if each.outcome.is_bad and each.case.is_conformance:
-                wrong[each.case.ops[0]].append(each)
-        firsts = [min(own, key=lambda each: not each.message.startswith("wrong")) for own in wrong.values()]
         os.environ["TRITON_CACHE_DIR"] = f"{scratch}/triton"
+        firsts = first_mismatches(tries)
         with ThreadPoolExecutor(options.processes) as threads:
-            ends = list(threads.map(lambda each: confirm(each.detail, settings, library.folder), firsts))
-    options.file.write_text(
-        json.dumps(data | {"scripts": {e.case.id: end for e, end in zip(firsts, ends, strict=True)}})
-    )
-    checked = {each.case.ops[0] for each in tries if each.case.is_conformance and each.outcome is not Outcome.SKIPPED}
+            new = [each for each in firsts if each.case.id not in data["scripts"]]
+            running = {threads.submit(confirm, each.detail, settings, library.folder): each for each in new}
+            for ended in as_completed(running):
+                data["scripts"][running[ended].case.id] = ended.result()
+                options.file.write_text(json.dumps(data))
+    checked = {op for each in tries if each.outcome is Outcome.PASSED or each.outcome.is_bad for op in each.case.ops}
+    ends = [data["scripts"][each.case.id] for each in firsts]
     confirmed = sum(end[0] == "passes" and end[-1] not in ("passes", TOO_SLOW) for end in ends)
-    print(f"{len(checked)} ops checked, {len(wrong)} called wrong, {confirmed} confirmed by a script")
+    print(f"{len(checked)} ops checked, {len(firsts)} called wrong, {confirmed} confirmed by a script")
 
 
 if __name__ == "__main__":

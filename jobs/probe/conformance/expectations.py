@@ -23,6 +23,8 @@ CHANCE = 1e-9  # That two draws from one distribution are taken for different.
 TIES = ("topk", "sort", "argsort", "kthvalue", "median", "nanmedian", "mode", "cummax", "cummin")
 # Several results are right: signs and pivots are free, or memory is left as it was.
 UNSPECIFIED = re.compile(r"(^|_)(svd|eig|eigh|eigvals|qr|geqrf|lu|ldl|lstsq|resize|empty|pca)(_|$)")
+# torch promises nothing for NaN and infinities: it says so of linear algebra, and defines the others by comparisons.
+FINITE_ONLY = re.compile(r"^_?linalg_(?!vecdot|cross|.*norm)|cholesky|inverse|_solve|^(hard|soft)shrink|^heaviside")
 
 
 class DispatchLog(TorchDispatchMode):
@@ -92,9 +94,11 @@ def outputs(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def expectations(result: str, variables: dict[str, Any], log: DispatchLog) -> Iterator[Expectation]:
+def expectations(result: str, variables: dict[str, Any], log: DispatchLog, *, is_finite: bool) -> Iterator[Expectation]:
     """`variables` are a script's after torch's own call. `result` names the one that holds its result."""
     if any(UNSPECIFIED.search(name) for name, _ in log.named(".*")):
+        return
+    if not is_finite and any(FINITE_ONLY.search(name) for name, _ in log.named(".*")):
         return
     parts = [(f"{result}{part}", f"want{part}") for part, _ in outputs("", variables[result])]
     if log.is_random:

@@ -61,6 +61,10 @@ class Sample:
     def size(self) -> int:
         return sum(operand.values.numel() for operand in self.operands)
 
+    @property
+    def is_finite(self) -> bool:
+        return all(_poisoned(self))
+
     def changed(self, change: Callable[[Any], Any]) -> "Sample":
         def walk(value: Any) -> Any:
             if isinstance(value, (list, tuple)):

@@ -86,7 +86,8 @@ class Trial:
         try:
             own = _run(self._call(self._target.torch_call, device), self._fresh(device))
             synchronize(device)
-            wanted = list(expectations(self._result, own, self._log)) if self._has_reference(own) else None
+            expected = expectations(self._result, own, self._log, is_finite=self.sample.is_finite)
+            wanted = list(expected) if self._has_reference(own) else None
         except Exception as error:
             raise Unfit from error
         if wanted is None:
