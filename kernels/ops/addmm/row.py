@@ -12,6 +12,7 @@ from .product import Product, finish
 PROGRAMS = 1024  # About what a large card runs at once.
 LEAST_STEPS = 8  # A split of fewer does not earn the second launch.
 MOST_SPLITS = 64
+WIDE = 120 * 64  # From so many columns, one large program for each core of such a card needs no split.
 
 
 class RowTile(NamedTuple):
@@ -52,7 +53,8 @@ def row_kernel(
     for start in range(0, share, BLOCK_K):
         inner = split * share + start + tl.arange(0, BLOCK_K)
         b_ptrs = b_ptr + columns[:, None] * b_stride_n + inner[None, :] * b_stride_k
-        b = tl.load(b_ptrs, mask=inside[:, None] & (inner < k)[None, :], other=0.0)
+        # Nothing reads it again, so it should push nothing else out of the cache.
+        b = tl.load(b_ptrs, mask=inside[:, None] & (inner < k)[None, :], other=0.0, eviction_policy="evict_first")
         a = tl.load(a_ptr + inner * a_stride, mask=inner < k, other=0.0)  # As a row, each would be loaded eight times.
         sums += a.to(COMPUTE)[None, :] * b.to(COMPUTE)
     total = tl.sum(sums, 1)
@@ -91,7 +93,9 @@ def add_parts_kernel(
 
 def row_tile(product: Product) -> RowTile:
     """Long along memory, and split until the card is full."""
-    block_k = min(max(power_of_2_from(product.k), 128), 1024) if product.is_transposed else 32
+    if not product.is_transposed and product.n >= WIDE and product.k >= 256 and product.b.itemsize <= 4:
+        return RowTile(n=64, k=256, warps=8)
+    block_k = min(max(power_of_2_from(product.k), 128), 1024) if product.is_transposed else 64
     block_n = 4096 // block_k
     splits = min(PROGRAMS // cdiv(product.n, block_n), product.k // (LEAST_STEPS * block_k), MOST_SPLITS)
     return RowTile(n=block_n, k=block_k, splits=max(splits, 1))

@@ -17,6 +17,10 @@ def test_one_row(sizes, transposed, dtype):
     check(*operands(1, *sizes, dtype, transposed), beta=0.3, alpha=-1.7)
 
 
+def test_one_row_by_many_columns():
+    check(*operands(1, 7700, 300, torch.float16))
+
+
 def test_one_long_row_by_few_columns():
     check(*operands(1, 3, 25_000, transposed=True))
 
