@@ -27,6 +27,7 @@ class Change:
     fraction: float  # 0.05 is 5% slower.
     interval: tuple[float, float]
     can_be_decided: bool = False  # It is undecided, and more pairs may change that.
+    is_likely_slower: bool = False  # If it stays as it is, the last look will prove that.
 
 
 def process_time(rounds: Sequence[float]) -> float:
@@ -60,6 +61,7 @@ def compare(pairs: Sequence[tuple[float, float]], *, least: float, among: int) -
         interval=(expm1(mean - margin), expm1(mean + margin)),
         # Not if even the far end of the interval could not be proven by the last look.
         can_be_decided=standing is Standing.UNDECIDED and is_proven(abs(mean) + margin, LOOKS[-1]),
+        is_likely_slower=is_proven(mean, LOOKS[-1]),
     )
 
 

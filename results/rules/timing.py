@@ -7,7 +7,7 @@ from statistics import geometric_mean
 
 from results.records import Footprint, JobKind, Measurement, Pair, PairedTest, Samples, Task, TimingRule
 from results.report import Clock, Standing
-from results.rules.change import LOOKS, MIN_PAIRS, Change, compare, process_time
+from results.rules.change import FEW_PAIRS, LOOKS, MIN_PAIRS, Change, compare, process_time
 from results.rules.history import counterparts
 from results.runs import Comparison, Job, Side
 
@@ -171,10 +171,15 @@ def _worth_more(cases: Sequence[Timing], rule: TimingRule, look: int) -> Iterato
     for case in cases:
         ops, still_open = case.head.case.ops, [judged for judged in case.clocks.values() if judged.is_open]
         if regressed.issuperset(ops):  # The verdict stands, so only what may be one more slowdown is worth the wait.
-            still_open = [each for each in still_open if each.change and each.change.fraction >= rule.least_change]
+            still_open = [each for each in still_open if each.change and _leans_slower(each.change, case.pairs, rule)]
         is_hopeless = look > 1 and case.pairs < MIN_PAIRS
         if still_open and not is_hopeless and any(spent[op] < rule.budget for op in ops):
             yield case
+
+
+def _leans_slower(change: Change, pairs: int, rule: TimingRule) -> bool:
+    """A few pairs say too little of the spread to foresee the last look."""
+    return change.is_likely_slower if pairs > FEW_PAIRS else change.fraction >= rule.least_change
 
 
 def paired_tests(cases: Iterable[tuple[Measurement, Measurement]]) -> list[PairedTest]:

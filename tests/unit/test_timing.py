@@ -206,3 +206,20 @@ def test_when_a_slowdown_is_gone(head, head_us, ratio, is_fixed):
 def test_scipy_is_loaded_only_for_times():
     script = "import sys, farm.coordinator; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
+
+
+def test_once_an_op_is_slower_only_a_case_that_can_be_proven_too_keeps_the_card():
+    def pairs_taken(host):
+        current = first_jobs(replace(NEW_KERNEL, python="new"))
+        while jobs := retries(current):
+            for number in range(jobs[0].task.rounds):
+                head = samples(200, 20 * host * exp(0.08 * (-1) ** number))
+                current.head.results.pairs.append(
+                    Pair(benchmark=f"{jobs[0].task.timed[0].head}::x", base=samples(100, 20), head=head)
+                )
+            ended = replace(jobs[0], state=JobState.DONE, environment=CARD)
+            current = replace(current, head=replace(current.head, jobs=(*current.head.jobs, ended)))
+        return outcome(current)[1]
+
+    assert pairs_taken(1.03) == ("slower", "undecided", 8)
+    assert pairs_taken(1.1) == ("slower", "slower", 20)
