@@ -40,12 +40,15 @@ def demo(
     ] = None,
     python: Python = None,
     broker: BrokerUrl = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Check ops against torch too, and add four faults that the tests pass over.")
+    ] = False,
 ) -> None:
     """Judge a short history of a small library, then serve the dashboard."""
     with handled():
         from farm.commands.demo import demo
 
-        raise typer.Exit(demo(port=port, serve=serve, devices=device or [], python=python, broker=broker))
+        raise typer.Exit(demo(port=port, serve=serve, devices=device or [], python=python, broker=broker, full=full))
 
 
 @app.command()

@@ -31,14 +31,16 @@ RECORDING = Path(__file__).parents[1] / "demo" / "recording.tar.gz"
 RECORDED_LIBRARY = "demo-recorded"
 
 
-def demo(*, port: int | None, serve: bool, devices: list[str], python: str | None, broker: str | None) -> int:
+def demo(
+    *, port: int | None, serve: bool, devices: list[str], python: str | None, broker: str | None, full: bool = False
+) -> int:
     executable = usable_python(python)
     if serve:
         dashboard.free_port(port)  # Better to hear of it now than in two minutes.
     seats, missing = find_seats(devices) if devices else (_every_vendor(), [])
     if missing:
         raise BadInput(missing[0])
-    reports = _judge_history(seats, executable, broker)
+    reports = _judge_history(seats, executable, broker, full)
     if reports[-1].verdict is Verdict.INCOMPLETE:
         return STATUS[Verdict.INCOMPLETE]
     worst = [report for report in reports if report.verdict is Verdict.REGRESSED][-1:] or reports[-1:]
@@ -71,14 +73,14 @@ def _every_vendor() -> list[Seat]:
     return real + [seat for seat in stand_ins().values() if seat.vendor in absent]
 
 
-def _judge_history(seats: list[Seat], python: str, broker: str | None) -> list[Report]:
+def _judge_history(seats: list[Seat], python: str, broker: str | None, full: bool) -> list[Report]:
     out, folder = console(), home() / "demo"
     devices = {seat.device: seat.vendor for seat in seats}
     reports = []
     with (home() / "demo.lock").open("w") as lock:
         if not try_to_lock(lock.fileno()):
             raise BadInput(f"another demo is running in {folder}")
-        commits = build(folder)
+        commits = build(folder, full=full)
         repository = Repository(folder)
         opening = f"Judging {len(commits)} commits of {folder} on {', '.join(devices)}"
         out.print(f"{opening}, with a subset of each op's cases.\n", soft_wrap=True)
@@ -90,7 +92,7 @@ def _judge_history(seats: list[Seat], python: str, broker: str | None) -> list[R
                     )
                 )
                 with (
-                    prepare(repository, Request(revision=sha, ops=step.op), devices) as run,
+                    prepare(repository, Request(revision=sha, ops=step.op, jobs=step.jobs), devices) as run,
                     ProgressView(log_lines=False) as progress,
                 ):
                     report = farm.judge(replace(run, options=("--repo", os.fspath(folder))), repository, progress.show)

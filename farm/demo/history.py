@@ -13,6 +13,12 @@ name = "demo"
 source = ["kernels"]
 tests = ["kernels/tests"]
 benchmarks = ["kernels/benchmarks"]
+timing_budget = 1  # One look at each op: enough for the planted slowdown, and quick.
+"""
+CONFORMANCE = """
+[conformance]
+module = "kernels"
+ops = { pow_scalar = "pow.Scalar", addmm = [], topk = [] }
 """
 FIRST_COMMIT_TIME = 1_767_258_000
 LEFT_OUT = ("__pycache__", ".*", "thorough")  # The thorough tests would take the interpreter minutes.
@@ -23,6 +29,7 @@ class Step:
     subject: str
     planted: str = ""  # The fault, for the reader. The verdict knows nothing of it.
     op: str = "all"
+    jobs: str | None = None  # All three.
     file: str = ""
     old: str = ""
     new: str = ""
@@ -94,6 +101,47 @@ STEPS = (
     COPY.fix("Remove the copy from pow_scalar"),
     TESTED,
 )
+UNSEEN_BY_TESTS = (
+    Step(
+        subject="Round the logarithm of the base",
+        planted="an error that grows",
+        op="pow_scalar",
+        jobs="accuracy",
+        file="kernels/ops/pow_scalar.py",
+        old="head, log - head",
+        new="head, round(log - head, 11)",
+    ),
+    Step(
+        subject="Let a block past the end leave at once",
+        planted="a kernel line that is never reached",
+        op="logit",
+        jobs="coverage",
+        file="kernels/ops/logit.py",
+        old="    inside = offsets < size\n",
+        new="    if tl.program_id(0).to(INDEX) * BLOCK >= size:\n        return\n    inside = offsets < size\n",
+    ),
+    Step(
+        subject="Leave logit in float64 to torch",
+        planted="a fallback",
+        op="logit",
+        jobs="accuracy",
+        file="kernels/ops/logit.py",
+        old="    return launch(logit_kernel",
+        new=(
+            "    if input.dtype == torch.float64:\n"
+            "        return torch.logit(input, eps, out=out)\n"
+            "    return launch(logit_kernel"
+        ),
+    ),
+    Step(
+        subject="Skip addr_ where alpha is 0",
+        planted="a wrong result that no test has",
+        jobs="accuracy",
+        file="kernels/ops/addr.py",
+        old="    if input.numel():",
+        new="    if input.numel() and alpha != 0:",
+    ),
+)
 
 
 def library_source() -> Path:
@@ -102,7 +150,7 @@ def library_source() -> Path:
     return packaged if packaged.is_dir() else Path(__file__).parents[2] / "kernels"
 
 
-def build(folder: Path) -> list[tuple[Step, str]]:
+def build(folder: Path, *, full: bool = False) -> list[tuple[Step, str]]:
     """Each step with its commit."""
     if folder.exists() and any(folder.iterdir()) and not (folder / ".git" / "kernelfarm-demo").exists():
         raise BadInput(f"{folder} is not the demo's own. Move it, or set KERNELFARM_HOME to another folder.")
@@ -110,10 +158,10 @@ def build(folder: Path) -> list[tuple[Step, str]]:
     (folder / ".git").mkdir(parents=True)
     (folder / ".git" / "kernelfarm-demo").touch()
     shutil.copytree(library_source(), folder / "kernels", ignore=shutil.ignore_patterns(*LEFT_OUT))
-    (folder / "kernelfarm.toml").write_text(SETTINGS)
+    (folder / "kernelfarm.toml").write_text(SETTINGS + CONFORMANCE * full)
     _git(folder, 0, "init", "--quiet", "--initial-branch=main")
     commits = []
-    for number, step in enumerate(STEPS):
+    for number, step in enumerate(STEPS + UNSEEN_BY_TESTS * full):
         if step.file:
             before, after = (folder / step.file).read_text().split(step.old)
             (folder / step.file).write_text(before + step.new + after)
