@@ -17,7 +17,7 @@ import pytest
 
 from jobs.runner import Runner, try_to_lock
 from jobs.vendors import VENDORS, Card, JobFault, seat_of
-from results.records import to_data
+from results.records import JobKind, to_data
 from tests.one_job import PYTHON, outcomes, run_job
 from tests.seats import cpu_seat
 from tests.services import ROOT, kernelfarm_json, wait_until
@@ -159,6 +159,16 @@ def test_a_configured_cpu_vendor_runs_a_torch_only_library_on_its_pinned_cores(l
     assert (status, report["findings"]) == (0, []), report
     [op] = report["ops"]
     assert (op["device"], op["passed"], op["speedup"] > 0) == ("host", 2, True)
+
+
+def test_coverage_shares_no_cache_with_another_job(tmp_path):
+    test = "def test_it(): raise ValueError(os.environ['TRITON_CACHE_DIR'] + '|' + os.environ['OWN'])"
+    with contextlib.closing(Runner(cpu_seat(), PYTHON, tmp_path)) as runner:
+        accuracy, coverage, again = (
+            set(run_job(runner, test, kind=kind, env=(("OWN", "{cache}"),))["test_it"].message.split("|"))
+            for kind in (JobKind.ACCURACY, JobKind.COVERAGE, JobKind.COVERAGE)
+        )
+    assert len(coverage) == 2 and coverage == again and coverage.isdisjoint(accuracy)
 
 
 def test_the_cards_lock_lasts_as_long_as_a_killed_workers_job(tmp_path):

@@ -139,6 +139,14 @@ def test_through_torchs_dispatcher_only_samples_of_the_ops_overload_count(librar
     assert "with mylib.enabled():\n    got = torch.amax(a" in report.findings[0].detail
 
 
+def test_nan_is_no_mismatch_where_torch_promises_nothing_for_it(library, farm):
+    with_ops(library, ["hardshrink", "neg"]).edit("mylib/ops.py", "return -x", "return -x.where(x == x, 0)")
+    shrink = "def hardshrink(x, lambd=0.5):\n    return x.where(x.abs() > lambd, 0)\n\ndef neg"
+    library.edit("mylib/ops.py", "def neg", shrink).commit()
+    report = library.judge(farm, cases=(CONFORMANCE,))
+    assert {each.op for each in report.findings} == {"neg"} and all(op.conforming for op in report.ops)
+
+
 def test_a_module_that_is_not_there_is_no_pass(library, farm):
     library.set('[conformance]\nmodule = "mylib.absent"').commit()
     library.commit()

@@ -3,6 +3,7 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from queue import Empty
+from types import SimpleNamespace
 
 import httpx
 from kombu import Connection
@@ -11,9 +12,12 @@ from farm.coordinator import Coordinator
 from farm.git import Repository
 from farm.local import serving_api
 from farm.request import Request, prepare
+from farm.worker import Orders, Worker
 from results.records import Claim, to_data
 from results.store.database import Database
+from results.store.jobs import JobStore
 from tests.records import CARD
+from tests.seats import cpu_seat
 
 
 def test_every_message_arrives_whole_and_once(tmp_path):
@@ -58,4 +62,22 @@ def test_the_source_goes_only_to_the_holder_of_a_lease(library, tmp_path):
         assert client.post(f"{job}/lease", json=claim).json() is None
         assert "mylib/double.py" in [entry["path"] for entry in client.get(f"{job}/attempts/1/tree").json()]
         assert client.post(f"{job}/attempts/1/blobs", json=[run.head.sha]).status_code == 404
+    database.close()
+
+
+def test_a_bug_in_the_workers_look_at_its_card_ends_the_attempt_as_a_fault(library, tmp_path):
+    database, repository, sent = Database(tmp_path / "store"), Repository(library.root), []
+    coordinator, runner = Coordinator(database, sent.append), SimpleNamespace(environment=lambda: {}["card"], log=str)
+    with (
+        prepare(repository, Request(ops="all"), {"x86": "x86"}) as run,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        serving_api(coordinator, listener, "token"),
+    ):
+        coordinator.start(run, repository)
+        api = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        orders = Orders(name="w", seat=cpu_seat(), python="", folder=str(tmp_path), api=api, token="token", broker=None)
+        worker = Worker(orders, runner, leave=None)
+        with worker._client._http:
+            assert not worker._do(sent[0].id)
+    assert JobStore(database).get(sent[0].id).fault == "the worker failed: KeyError: 'card'"
     database.close()

@@ -10,7 +10,7 @@ from alembic import command, config
 from sqlalchemy import create_engine, delete, func, insert, select
 
 from benchmarks.dashboard.generate import LIBRARY, generate
-from results.records import JobKind, Origin, to_data
+from results.records import JobKind, KernelSight, Origin, to_data
 from results.report import Benchmark, FileCoverage, Finding, Kind, OpSummary, Report, Verdict
 from results.rules.levels import levels
 from results.rules.lines import Code
@@ -119,6 +119,25 @@ def test_runs_of_some_ops_add_up_to_a_files_coverage(database):
     assert missed_after(("add",), "old", (3,), lost=(2,)) == ([2], True)
     assert missed_after(None, "old", (1,)) == ([2, 3], True)
     assert missed_after(("add",), "new", (2,)) == ([1, 3], False)
+
+
+def test_a_kernel_line_keeps_the_furthest_that_any_run_got_it(database):
+    previous = None
+
+    def states_after(executed, unreached, sight=KernelSight.EXECUTED):
+        nonlocal previous
+        missed = tuple(line for line in (1, 2, 3) if line not in executed)
+        sets = {"executed": executed, "missed": missed, "unreached": unreached, "kernel": (1, 2, 3)}
+        uncompiled = tuple(line for line in missed if line not in unreached)
+        file = FileCoverage(file="a.py", device="nvidia", blob="x", uncompiled=uncompiled, kernel_lines=sight, **sets)
+        request = RunStore(database).add(run(ops={"nvidia": ("add",)}))
+        previous = finish(database, request, previous, coverage=(file,))
+        return list(map(Overviews(database).files(previous)["a.py"]["nvidia"].state_of, (1, 2, 3)))
+
+    assert states_after((1,), (2,)) == ["executed", "unreached", "uncompiled"]
+    assert states_after((), ()) == ["executed", "unreached", "uncompiled"]
+    assert states_after((2,), (1, 3)) == ["executed", "executed", "unreached"]
+    assert states_after((1, 2, 3), (), KernelSight.COMPILED) == ["compiled"] * 3
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
