@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from benchmarks.dashboard.generate import LIBRARY, generate
 from farm.commands.dashboard import serving
 from farm.home import open_store
-from results.records import CONFORMANCE, Claim, Ending, JobKind, Measurement, Outcome, Samples, Task, Try
+from results.records import CONFORMANCE, Claim, Ending, JobKind, KernelSight, Measurement, Outcome, Samples, Task, Try
 from results.rules.lines import Code
 from results.rules.verdict import judge
 from results.runs import Job, Side
@@ -28,6 +28,7 @@ from tests.integration.test_exchange import REAL
 from tests.library import Library
 from tests.records import CARD, case, comparison, results, run, tries
 from tests.services import free_port, kernelfarm, wait_until
+from tests.unit import test_lines
 
 NASTY = "=<img src=/html> ![a](/markdown) <a href='/link'>**b**</a>"
 
@@ -101,7 +102,7 @@ def test_controls_write_the_address_and_a_wrong_one_says_so(cluster):
             "page=nowhere&run=99999999999999999999&colour=red": "has no run.*There is no page 'nowhere'",
             "page=op&op=none&device=other": "There is no op 'none'.*There is no device 'other'",
             "page=speedups&target=nan&days=1&part-bandwidth=99": "target is a number.*Largest losses",
-            "page=coverage&file=src/ops/op_0003.py&line=-1": "line is a number from 1 to.*18 not measurable",
+            "page=coverage&file=src/ops/op_0003.py&line=-1": "line is a number from 1 to.*kernels [0-9]",
             "page=runs&view=commits&a=%00zz": "No run of commit 'zz' has finished",
             "page=runs&view=devices&a=card-c": "Accuracy, card-c.*Accuracy, card-b",
         }.items():
@@ -123,6 +124,19 @@ def test_flaggems_own_files_side_by_side(home):
         follow(page, "Speedups", "nav")
         follow(page, re.compile("^float16"))
         sees(page, re.compile(r"iluvatar.*1\.18×\s*272"), "tr")
+
+
+def test_the_source_shows_each_state_of_a_kernel_line(home):
+    with contextlib.closing(open_store()) as database, serving(free_port()) as served, browsing() as page:
+        report = test_lines.judged(KernelSight.EXECUTED, ((7, 9), (8,)), request=RunStore(database).add(run()))
+        RunStore(database).finish(report, test_lines.CODE, previous=None, still_open=[], fixed=[])
+        page.goto(f"{served.url}/?page=coverage")
+        sees(page, re.compile(r"100%\s*50%\s*80%"), "[aria-label=devices] tr")
+        follow(page, re.compile("2 missed, 2 in kernels"))
+        sees(page, "if x < 0", ".kf-line-executed")
+        sees(page, re.compile("return.*compiled, never reached"), ".kf-line-unreached")
+        sees(page, re.compile(r"x = x \*.*never compiled"), ".kf-line-uncompiled")
+        sees(page, "return 2 * n", ".kf-line-unmeasured")
 
 
 def test_from_an_empty_store_through_a_live_run_whose_text_stays_text(home):

@@ -26,17 +26,17 @@ def add():
     kernel()
 """
 ALL_NEW = FileChange(base_path=None, hunks=(Hunk(old=range(0), new=range(1, 15)),))
+CODE = Code(files={"add.py": read_source("blob", SOURCE)}, changes={"add.py": ALL_NEW})
 
 
-def judged(sight, *launches):
-    code = Code(files={"add.py": read_source("blob", SOURCE)}, changes={"add.py": ALL_NEW})
+def judged(sight, *launches, request=None):
     executed = [
         Executed(op=None, file="add.py", lines=(1, 2, 5, 6, 13)),
         Executed(op="add", file="add.py", lines=(14,)),
         *(Executed(op="add", file="add.py", lines=ran, unreached=unreached) for ran, unreached in launches),
     ]
     head = results(tries(case(), "."), executed=executed, kernel_lines=sight)
-    return judge(run(), [comparison(head, [], JobKind.COVERAGE)], code)
+    return judge(request or run(), [comparison(head, [], JobKind.COVERAGE)], CODE)
 
 
 def test_a_kernel_line_is_executed_never_reached_or_never_compiled():
