@@ -88,25 +88,33 @@ def over_commits(library: str, samples: Sequence[Sample], least_change: float, *
 
 
 def errors(library: str, samples: Sequence[ErrorSample]) -> None:
-    """On a logarithmic axis, where an error of zero lies at the bottom."""
-    least = min([each.tolerance_used for each in samples if each.tolerance_used] + [0.1]) / 3
-    trace = {
-        "x": [each.time for each in samples],
-        "y": [each.tolerance_used or least for each in samples],
-        "customdata": [[each.run] for each in samples],
-        "hovertext": [
-            f"<b>{wording.share(s.tolerance_used)}</b>, error {s.error:.2g}<br>{s.commit[:10]} {_text(s.subject[:70])}"
-            for s in samples
-        ],
-        "hoverinfo": "text",
-        "mode": "lines+markers",
-        "line": {"color": BLUE, "width": 1.5, "shape": "hv"},
-    }
-    ticks = [10.0**-power for power in range(12)]
+    """A line for each dtype, or the coarsest would hide the others. An error of zero lies at the bottom of the axis."""
+    least = min(filter(None, [0.1, *(share for each in samples for share in each.tolerance_by_dtype.values())])) / 3
+    dtypes, traces = sorted({dtype for each in samples for dtype in each.tolerance_by_dtype}), []
+    for dtype, (colour, dash, symbol) in zip(dtypes, cycle(LOOKS)):
+        own = [(each, each.tolerance_by_dtype[dtype]) for each in samples if dtype in each.tolerance_by_dtype]
+        traces.append(
+            {
+                "name": _text(dtype) or "any dtype",
+                "x": [each.time for each, _ in own],
+                "y": [share or least for _, share in own],
+                "customdata": [[each.run] for each, _ in own],
+                "hovertext": [
+                    f"<b>{wording.share(share)}</b>; the op's largest error is {each.error:.2g}"
+                    f"<br>{each.commit[:10]} {_text(each.subject[:70])}"
+                    for each, share in own
+                ],
+                "hoverinfo": "text",
+                "mode": "lines+markers",
+                "line": {"color": colour, "dash": dash, "width": 1.5, "shape": "hv"},
+                "marker": {"symbol": symbol},
+            }
+        )
+    decades = math.ceil(-math.log10(least))
+    ticks = [10.0**-power for power in range(0, decades + 1, 1 + decades // 6)]
     axis = {"type": "log", "range": [math.log10(least) - 0.2, 0.2], "tickvals": ticks}
     axis |= {"ticktext": [wording.share(tick) for tick in ticks]}
-    layout = {"yaxis": axis, "xaxis": {"type": "date"}, "height": 170, "showlegend": False}
-    _draw("error", [trace], layout, library=library)
+    _draw("error", traces, {"yaxis": axis, "xaxis": {"type": "date"}, "height": 240}, library=library)
 
 
 def coverage_trend(library: str, trend: Sequence[TrendPoint], devices: Sequence[str]) -> None:

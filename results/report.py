@@ -111,6 +111,7 @@ class OpSummary:
     fallbacks: tuple[str, ...] | None = None  # Dtypes in which cases pass and none launches a kernel, or "all".
     error: float | None = None  # The largest absolute one in its tests' comparisons.
     tolerance_used: float | None = None  # The largest share of a tolerance.
+    tolerance_by_dtype: dict[str, float] | None = None  # The same. Cases that name no dtype are under "".
     conforming: int | None = None  # Conformance cases that passed. The other counts leave those out.
     mismatching: int | None = None
 

@@ -19,7 +19,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Dialect, Insert, Table, column, insert, table, true
 
-from benchmarks.dashboard.library import Op, digest, environment, job_results, make_ops, packed
+from benchmarks.dashboard.library import DTYPES, Op, digest, environment, job_results, make_ops, packed
 from results import wording
 from results.plan import Plan
 from results.records import JobKind, Settings, Task, to_data
@@ -168,7 +168,9 @@ class Generator:
         self._rows[tables.timings].append(key | {"environment": environment, "times": times})
         counts = {"passed": len(op.accuracy) - failed, "failed": failed, "skipped": 0, "flaky": 0, "unsupported": 0}
         lines = {"statements": 54, "executed": 54 - len(op.missed)}
-        margins = {"fallbacks": [], "error": 1e-3 * (1 + op.edits % 3), "tolerance_used": 0.2 * (1 + op.edits % 3)}
+        shares = {dtype: (1 + op.edits % 3) / (7 + 6 * place) for place, dtype in enumerate(DTYPES)}
+        margins = {"fallbacks": [], "error": 1e-3 * (1 + op.edits % 3)}
+        margins |= {"tolerance_used": max(shares.values()), "tolerance_by_dtype": shares}
         self._rows[tables.op_summaries].append(key | {"origin": "measured"} | counts | speed | lines | margins)
 
     def _add_jobs(self, ops: list[Op], device: str, seen: bytes, time: datetime, is_sweep: bool) -> None:

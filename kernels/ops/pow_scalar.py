@@ -6,10 +6,8 @@ import torch
 import triton
 import triton.language as tl
 
-from ..arithmetic import scalar
+from ..arithmetic import LN2, scalar
 from ..pointwise import launch
-
-LN2 = tl.constexpr(math.log(2))
 
 
 @triton.jit

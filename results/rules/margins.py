@@ -21,12 +21,16 @@ def margins(cases: Iterable[History]) -> dict[str, dict[str, Any]]:
 
 
 def _of_op(cases: list[History]) -> dict[str, Any]:
-    compared = [each for history in cases for each in history.closeness if each.rtol or each.atol]
+    compared = [(_dtype(own.case), each) for own in cases for each in own.closeness if each.rtol or each.atol]
+    shares: dict[str, float] = {}
+    for dtype, each in compared:
+        shares[dtype] = max(each.share, shares.get(dtype, 0))
     checked = [history for history in cases if history.case.is_conformance and not history.never_ran]
     return {
         "fallbacks": _fallbacks([history for history in cases if history.launched is not None]),
-        "error": max((each.error for each in compared), default=None),
-        "tolerance_used": max((each.share for each in compared), default=None),
+        "error": max((each.error for _, each in compared), default=None),
+        "tolerance_used": max(shares.values(), default=None),
+        "tolerance_by_dtype": dict(sorted(shares.items())) or None,
         "conforming": sum(not history.bad for history in checked) if checked else None,
         "mismatching": sum(bool(history.bad) for history in checked) if checked else None,
     }

@@ -45,7 +45,7 @@ class ErrorSample:
     time: datetime
     subject: str
     error: float
-    tolerance_used: float
+    tolerance_by_dtype: dict[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +92,7 @@ class OpHistory:
     def errors(self, run_id: int, device: str) -> list[ErrorSample]:
         """Up to this run, the oldest first."""
         own = op_summaries.c
-        query = select(own.run, own.error, own.tolerance_used, runs.c.request).join(runs)
+        query = select(own.run, own.error, own.tolerance_used, own.tolerance_by_dtype, runs.c.request).join(runs)
         query = query.where(own.run.in_(select(line_to(run_id).c.id)), own.op == self._op, own.device == device)
         query = query.where(own.tolerance_used.is_not(None)).order_by(own.run.desc()).limit(MAX_RUNS)
         with self._database.read() as connection:
@@ -104,7 +104,7 @@ class OpHistory:
                 time=datetime.fromisoformat(head["time"]),
                 subject=head["subject"],
                 error=row.error,
-                tolerance_used=row.tolerance_used,
+                tolerance_by_dtype=row.tolerance_by_dtype or {"": row.tolerance_used},
             )
             for row in reversed(rows)
             for head in [row.request["head"]]

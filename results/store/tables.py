@@ -171,7 +171,7 @@ op_summaries = Table(
     *(Column(name, Float) for name in ("speedup", "worst_speedup")),
     *(Column(name, Integer) for name in ("statements", "executed")),
     Column("status", Text),
-    Column("fallbacks", JSON(none_as_null=True)),
+    *(Column(name, JSON(none_as_null=True)) for name in ("fallbacks", "tolerance_by_dtype")),
     *(Column(name, Float) for name in ("error", "tolerance_used")),
     *(Column(name, Integer) for name in ("conforming", "mismatching")),
 )

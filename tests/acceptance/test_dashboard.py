@@ -57,6 +57,7 @@ def test_behind_a_farms_port_a_reader_reads_and_a_maintainer_accepts_a_slowdown(
         page.reload()
         sees(page, "new toolchain", ".annotation")
         sees(page, "100%", ".st-key-chart-error .ytick")
+        sees(page, "bfloat16", ".st-key-chart-error .legend")
         point = page.locator(".st-key-chart-time .scatterlayer .trace").last.locator(".point")
         point.hover(force=True)
         point.click(force=True)

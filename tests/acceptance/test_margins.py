@@ -2,7 +2,10 @@
 
 import contextlib
 
+import pytest
+
 from farm.home import open_store
+from results.store.op_history import OpHistory
 from results.store.overview import Overviews
 from tests.library import found, still_open
 
@@ -69,6 +72,16 @@ def test_a_result_that_cases_share_is_no_fallback_when_another_case_comes_first(
     library.test("tests/test_shared.py", shared).commit()
     library.test("tests/test_shared.py", shared.replace("[1]", "[0, 1]")).commit()
     assert found(library.judge(farm)) == []
+
+
+def test_a_coarse_dtype_does_not_hide_the_error_of_a_fine_one(library, farm):
+    library.test("tests/test_double.py", BY_DTYPE.replace("torch.randn", "torch.ones")).commit()
+    off = "    if x.numel():\n        x = x * (1.005 if x.dtype == torch.float16 else 1.0001)\n"
+    library.edit("mylib/double.py", LAUNCH, off + LAUNCH).commit()
+    run = library.judge(farm, ops="double").run
+    with contextlib.closing(open_store()) as database:
+        latest = OpHistory(database, "double").errors(run.id, "interpreter")[-1]
+    assert latest.tolerance_by_dtype == pytest.approx({"float16": 0.465, "float32": 0.0095}, rel=0.01)
 
 
 def test_an_error_that_grows_warns_until_it_is_small_again(library, farm):
