@@ -95,7 +95,7 @@ def errors(library: str, samples: Sequence[ErrorSample]) -> None:
         own = [(each, each.tolerance_by_dtype[dtype]) for each in samples if dtype in each.tolerance_by_dtype]
         traces.append(
             {
-                "name": _text(dtype) or "any dtype",
+                "name": _text(dtype) or "no dtype named",
                 "x": [each.time for each, _ in own],
                 "y": [share or least for _, share in own],
                 "customdata": [[each.run] for each, _ in own],
