@@ -92,7 +92,7 @@ def errors(library: str, samples: Sequence[ErrorSample]) -> None:
     least = min(filter(None, [0.1, *(share for each in samples for share in each.tolerance_by_dtype.values())])) / 3
     dtypes, traces = sorted({dtype for each in samples for dtype in each.tolerance_by_dtype}), []
     for dtype, (colour, dash, symbol) in zip(dtypes, cycle(LOOKS)):
-        own = [(each, each.tolerance_by_dtype[dtype]) for each in samples if dtype in each.tolerance_by_dtype]
+        own = error_points(samples, dtype)
         traces.append(
             {
                 "name": _text(dtype) or "no dtype named",
@@ -115,6 +115,13 @@ def errors(library: str, samples: Sequence[ErrorSample]) -> None:
     axis = {"type": "log", "range": [math.log10(least) - 0.2, 0.2], "tickvals": ticks}
     axis |= {"ticktext": [wording.share(tick) for tick in ticks]}
     _draw("error", traces, {"yaxis": axis, "xaxis": {"type": "date"}, "height": 240}, library=library)
+
+
+def error_points(samples: Sequence[ErrorSample], dtype: str) -> list[tuple[ErrorSample, float]]:
+    """Seeds are fixed, so most runs repeat a share. A point is the run that brought a new one, or the latest."""
+    own = [(each, each.tolerance_by_dtype[dtype]) for each in samples if dtype in each.tolerance_by_dtype]
+    firsts = [next(same) for _, same in groupby(own, lambda point: point[1])]
+    return firsts if firsts[-1] is own[-1] else [*firsts, own[-1]]
 
 
 def coverage_trend(library: str, trend: Sequence[TrendPoint], devices: Sequence[str]) -> None:

@@ -12,7 +12,7 @@ from dashboard.matrix import Matrix
 from dashboard.place import Place
 from dashboard.table import Cell, Column, download, table
 from results import wording
-from results.overview import DeviceSummary, FileState
+from results.overview import FileState
 
 VIEWS = {"files": "Files", "ops": "Ops"}
 LINES = {
@@ -37,35 +37,31 @@ def show(place: Place) -> None:
     if not files:
         advice = "Imported results have none. A run's coverage job measures it."
         return empty("No coverage has been measured", advice, "kernelfarm run --ops all --jobs coverage")
-    covered = [device for device in place.overview.devices if device.statements]
+    devices = sorted({device for own in files.values() for device in own})
     left, right = st.columns(2, gap="large")
     with left:
         st.html(heading("Trend", "of the functions that the ops' cases enter"))
-        charts.coverage_trend(place.library, place.overviews.trend(place.entry.run.id), [d.device for d in covered])
+        charts.coverage_trend(place.library, place.overviews.trend(place.entry.run.id), devices)
     with right:
-        _devices(place, covered, files)
+        _devices(place, devices, files)
     view = place.address.choice("view", VIEWS, "files")
     st.html(heading(f"{VIEWS[view]} by devices", "the least covered first"))
     if view == "ops":
         Matrix(place, "coverage", "", {}).show(pills("view", VIEWS, view, find=None))
     else:
-        _files(place, files)
+        _files(place, devices, files)
 
 
-def _devices(place: Place, devices: list[DeviceSummary], files: dict[str, ByDevice]) -> None:
-    shares = {
-        each.device: _shares([own[each.device] for own in files.values() if each.device in own]) for each in devices
-    }
+def _devices(place: Place, devices: list[str], files: dict[str, ByDevice]) -> None:
+    shares = {device: _shares([own[device] for own in files.values() if device in own]) for device in devices}
+    environments = place.overviews.environments(place.entry.run.id)
+    badges = {device: signs.origin_badge(seen.origin) for device, seen in environments.items()}
 
-    def column(name: str) -> Column[DeviceSummary]:
-        return Column(name, lambda each: shares[each.device][name], style="number")
+    def column(name: str) -> Column[str]:
+        return Column(name, lambda device: shares[device][name], style="number")
 
-    columns = [
-        Column[DeviceSummary](
-            "Device", lambda d: d.device, lambda d: span(d.device, " ", signs.origin_badge(d.origin))
-        ),
-        *map(column, (*PARTS, "Together")),
-    ]
+    names = Column[str]("Device", str, lambda device: span(device, " ", badges.get(device, "")))
+    columns = [names, *map(column, (*PARTS, "Together"))]
     table(place.address, "devices", devices, columns, title="By device", aside="of all lines in its files")
 
 
@@ -80,8 +76,7 @@ def _sums(counts: Iterable[tuple[int, int]]) -> tuple[int, int]:
     return sum(executed), sum(statements)
 
 
-def _files(place: Place, files: dict[str, ByDevice]) -> None:
-    devices = sorted({device for own in files.values() for device in own})
+def _files(place: Place, devices: list[str], files: dict[str, ByDevice]) -> None:
     hide = place.address.choice("hide", ["healthy"])
 
     def least(path: str) -> float:

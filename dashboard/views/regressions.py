@@ -45,7 +45,8 @@ def culprit(regression: Regression) -> Html:
 def show(place: Place) -> None:
     title("Regressions", place.as_of())
     triage, run_id, commit = Triage(place.database), place.entry.run.id, place.address.text("commit").lower()
-    found = triage.regressions(place.library, at=run_id, max_fixed=MAX_FIXED)
+    state = place.address.choice("state", list(RegressionState), RegressionState.OPEN)
+    found = triage.regressions(place.library, at=run_id, max_fixed=MAX_FIXED if commit or state == "fixed" else 0)
     if commit:
         if named := _of_commit(found, commit) or _of_commit(triage.regressions(place.library, at=run_id), commit):
             with st.container(horizontal=True, vertical_alignment="center"):
@@ -54,10 +55,9 @@ def show(place: Place) -> None:
             return _entries(place, named, max_groups=200)
         place.address.complain(f"Commit {commit[:80]!r} has no regression here. These are all.")
 
-    state = place.address.choice("state", list(RegressionState), RegressionState.OPEN)
     by_state = {name.value: [each for each in found if each.state is name] for name in RegressionState}
     labels = {name: f"{name.title()} {len(own):,}" for name, own in by_state.items()}
-    labels |= {"fixed": "Recently fixed"} if len(by_state["fixed"]) >= MAX_FIXED else {}
+    labels["fixed"] = "Recently fixed"  # Only the last are read, so a count would mislead.
     with st.container(horizontal=True, vertical_alignment="center"):
         st.html(pills("state", labels, state, commit=None))
         download("regressions", lambda: _rows(by_state[state]))
@@ -65,9 +65,10 @@ def show(place: Place) -> None:
         _entries(place, by_state[state], MAX_GROUPS)
     else:
         empty(f"No regression is {state}", "A commit that makes an op wrong or slower gets an entry here.")
-    _unblamed(place, Kind.MISMATCH, "Mismatches with torch", "an op's page has a script for each")
-    _unblamed(place, Kind.DRIFT, "Drift", "still passing, with a larger error or a looser tolerance")
-    _untested(place)
+    lesser = place.overviews.unfixed(run_id, [Kind.MISMATCH, Kind.DRIFT, Kind.COVERAGE_DROP])
+    _unblamed(place, lesser, Kind.MISMATCH, "Mismatches with torch", "an op's page has a script for each")
+    _unblamed(place, lesser, Kind.DRIFT, "Drift", "still passing, with a larger error or a looser tolerance")
+    _untested(place, [each for each in lesser if each.finding.kind is Kind.COVERAGE_DROP])
     _flaky(place, triage)
 
 
@@ -127,7 +128,7 @@ def _rows(regressions: Sequence[Regression]) -> Iterator[list[object]]:
         yield from ([*own, *row] for row in evidence.rows(each.findings + each.fixed)[1:])
 
 
-def _unblamed(place: Place, kind: Kind, name: str, aside: str) -> None:
+def _unblamed(place: Place, troubles: Sequence[Trouble], kind: Kind, name: str, aside: str) -> None:
     """All open findings of a kind, of which most have no entry above: they are old, or only warn."""
     columns: list[Column[Finding]] = [
         Column("Op", lambda each: each.op, lambda each: place.op_link(each.op, each.device)),
@@ -135,13 +136,13 @@ def _unblamed(place: Place, kind: Kind, name: str, aside: str) -> None:
         Column("Case", lambda each: each.case.partition("::")[2], style="code"),
         Column("What happened", lambda each: each.message, lambda each: wording.gist(each.message, 200)),
     ]
-    if found := [each.finding for each in place.overviews.unfixed(place.entry.run.id, [kind])]:
+    if found := [each.finding for each in troubles if each.finding.kind is kind]:
         table(place.address, kind, found, columns, title=name, aside=aside, at_once=8)
 
 
-def _untested(place: Place) -> None:
+def _untested(place: Place, drops: Sequence[Trouble]) -> None:
     by_lines: dict[tuple[str | None, str], Trouble] = {}
-    for each in place.overviews.unfixed(place.entry.run.id, [Kind.COVERAGE_DROP]):
+    for each in drops:
         by_lines.setdefault((each.finding.op, each.finding.case), each)
 
     def lines(each: Trouble) -> Html:

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from sqlalchemy import Connection, func, select
 
-from results.records import Case, JobKind, Outcome, Task, from_data
+from results.records import CONFORMANCE, Case, JobKind, Outcome, Task, from_data
 from results.report import FAILURES, Finding, Kind
 from results.rules.accuracy import KINDS
 from results.runs import JobState, Side
@@ -111,13 +111,17 @@ class OpHistory:
         ]
 
     def cases(self, run_id: int, device: str) -> list[CaseState]:
-        """The failing ones first. Only those are known once retention has taken the run's single results."""
+        """Failures, tests, conformance. Only failures are known once retention has taken the run's single results."""
         query = select(findings).where(findings.c.kind.in_([*FAILURES, Kind.FLAKY]))
         with self._database.read() as connection:
             found = map(finding_of, connection.execute(query.filter_by(op=self._op, run=run_id, device=device)))
             bad = {each.case: _state_of(each) for each in found if each.job is JobKind.ACCURACY}
             states = self._tried(connection, run_id, device) | bad
-        return sorted(states.values(), key=lambda each: (each.case not in bad, each.outcome == "passed", each.case))
+
+        def rank(each: CaseState) -> tuple[bool, bool, bool, str]:
+            return each.case not in bad, each.case.startswith(CONFORMANCE), each.outcome == "passed", each.case
+
+        return sorted(states.values(), key=rank)
 
     def _tried(self, connection: Connection, run_id: int, device: str) -> dict[str, CaseState]:
         own = select(func.coalesce(jobs.c.reused_from, jobs.c.id), jobs.c.task).where(jobs.c.run == run_id)

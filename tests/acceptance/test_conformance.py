@@ -1,12 +1,15 @@
 """Ops whose own tests pass, checked against torch itself."""
 
+import contextlib
 import os
 import subprocess
 import sys
 
 import pytest
 
+from farm.home import open_store
 from results.records import CONFORMANCE
+from results.store.op_history import OpHistory
 from tests.library import Library, still_open
 
 SETTINGS = '[conformance]\nmodule = "mylib"\nops = { raise_to = "pow.Scalar" }'
@@ -85,6 +88,17 @@ def test_each_fault_is_found_where_it_is_and_told_apart(faulty):
     assert seen("neg")["plain"] == "changed input"
     assert seen("sqrt")["empty"] == "crash"
     assert {(op.passed, op.failed) for op in report.ops} == {(1, 0)}  # The tests' own counts stay apart.
+
+
+def test_an_ops_cases_list_failures_then_its_own_tests_then_the_rest_of_conformance(faulty):
+    _, report = faulty
+    with contextlib.closing(open_store()) as database:
+        cases = OpHistory(database, "logit").cases(report.run.id, "interpreter")
+    failing = {each.case for each in report.findings if each.op == "logit"}
+    assert {each.case for each in cases[: len(failing)]} == failing
+    own, *rest = cases[len(failing) :]
+    assert own.case == "tests/test_ops.py::test_logit"
+    assert {each.outcome for each in rest} == {"passed", "unsupported"}
 
 
 def test_a_script_fails_on_the_head_and_passes_on_the_base_without_kernelfarm(faulty, tmp_path):

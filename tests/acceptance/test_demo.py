@@ -121,6 +121,7 @@ def test_a_recording_is_a_library_of_its_own_and_says_what_it_is(demo, tmp_path)
     assert [each.run.head for each in recorded] == [each.run.head for each in own]
     assert kernelfarm_json("report")[1]["run"] == own[0].run.id
     with browsing() as page:
-        page.goto(f"{demo.url}/?library=demo-recorded&page=regressions&state=fixed")
+        page.goto(f"{demo.url}/?library=demo-recorded&page=regressions")
         sees(page, "Recorded. These runs were made on another machine", ".kf-notice")
+        follow(page, "Recently fixed")
         sees(page, "Simplify the clamp in logit", "h3")
