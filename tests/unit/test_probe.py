@@ -104,11 +104,12 @@ def test_lines_are_recorded_where_coverages_c_extension_does_not_load(tmp_path):
         sys.modules["coverage.tracer"] = None
         from jobs.probe.events import Events
         from jobs.probe.lines import LineRecorder
-        recorder = LineRecorder(pathlib.Path.cwd(), ["lib.py"], Events(1))
-        import lib
-        for op in ("one", "two"):
-            lib.op()
-            recorder.flush([op])
+        recorder = LineRecorder({"root": pathlib.Path.cwd(), "source": ["lib.py"], "torch_device": None}, Events(1))
+        with recorder.watching():
+            import lib
+            for op in ("one", "two"):
+                lib.op()
+                recorder.flush([op])
     """
     output = subprocess.check_output([sys.executable, "-W", "error", "-c", script], cwd=tmp_path, text=True)
     assert [json.loads(line)["lines"] for line in output.splitlines() if line] == [[1, 2], [2]]
