@@ -13,7 +13,7 @@ UNTRIED_MS = 1e30
 
 
 def take_first_candidate() -> None:
-    """The first that runs. The others are not even launched, so their lines never count as tested."""
+    """The first that runs, untimed. The others are not even launched, so their lines never count as tested."""
     from triton.runtime.autotuner import Autotuner
 
     bench = Autotuner._bench
@@ -22,12 +22,30 @@ def take_first_candidate() -> None:
     def _bench(tuner: Any, /, *args: Any, **meta: Any) -> Any:
         if settled.get("call") is tuner.nargs:  # Each call of a tuned kernel has this dictionary to itself.
             return [UNTRIED_MS] * 3
+        tuner.do_bench = _launch_once
         times = bench(tuner, *args, **meta)
         if math.inf not in (times if isinstance(times, (list, tuple)) else [times]):
             settled["call"] = tuner.nargs
         return times
 
     Autotuner._bench = _bench
+
+
+def _launch_once(launch: Callable[[], None], **_: Any) -> list[float]:
+    launch()
+    return [1.0] * 3
+
+
+def put_small_candidates_first() -> None:
+    """A large tile can take many times as long to compile."""
+    from triton.runtime.autotuner import Autotuner
+
+    def size_a_warp(config: Any) -> float:
+        sizes: list[int] = [value for value in config.kwargs.values() if isinstance(value, int) and value > 0]
+        return math.prod(sizes) / int(config.num_warps)
+
+    prune = Autotuner.prune_configs
+    Autotuner.prune_configs = lambda tuner, *args, **kwargs: sorted(prune(tuner, *args, **kwargs), key=size_a_warp)
 
 
 def remember_tuning(folder: str) -> None:

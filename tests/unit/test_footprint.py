@@ -16,7 +16,7 @@ from jobs.probe.executed import Places
 from jobs.probe.fallbacks import LaunchWatch
 from jobs.probe.footprint import footprint
 from jobs.probe.launches import code_digest
-from jobs.probe.tuning import remember_tuning
+from jobs.probe.tuning import put_small_candidates_first, remember_tuning, take_first_candidate
 from tests import stand_in_driver
 
 SOURCE = '''\
@@ -232,6 +232,19 @@ def test_equal_code_and_candidates_are_tuned_alike_and_only_once(load, tmp_path,
     assert (first["kernels"][0]["tuned"], launches) == (True, 4 + 3)
     assert [in_a_fresh_process(*COMMENTS) for _ in range(4)] == [(first, 3)] * 4
     assert in_a_fresh_process("x * 2", "x * 3")[1] == 4 + 3
+
+
+@pytest.mark.parametrize(("small_first", "warps"), [(False, 1), (True, 8)])
+def test_one_candidate_is_taken_without_timing_any(load, monkeypatch, small_first, warps):
+    monkeypatch.setattr(triton.runtime.driver.active, "get_benchmarker", lambda: pytest.fail("it is timed"))
+    for method in ("_bench", "prune_configs"):
+        monkeypatch.setattr(Autotuner, method, getattr(Autotuner, method))
+    take_first_candidate()
+    if small_first:
+        put_small_candidates_first()
+    stand_in_driver.launched.clear()
+    compiled = load(*TUNED).op(torch.ones(256))
+    assert (compiled.metadata.num_warps, len(stand_in_driver.launched)) == (warps, 2)
 
 
 def test_a_compiled_kernels_launch_is_no_fallback_unless_it_has_nothing_to_do(load):

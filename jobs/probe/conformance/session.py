@@ -19,7 +19,7 @@ from ..fallbacks import LaunchWatch
 from ..identity import digest
 from ..seeds import seed_case
 from ..session import HonestyCheck, enter
-from ..tuning import take_first_candidate
+from ..tuning import put_small_candidates_first, take_first_candidate
 from .samples import FLOAT_VARIATIONS, VARIATIONS, samples, spread
 from .targets import Target, Targets
 from .trial import CRASH, REFUSAL, Objection, Place, Trial, Unfit
@@ -60,6 +60,7 @@ def run(request: dict[str, Any], events: Events) -> None:
         launches = LaunchWatch(on_card=bool(request["torch_device"]))
         if request["torch_device"] and HAS_TRITON:
             take_first_candidate()  # Each small sample would be tuned anew, and that would be most of the time.
+            put_small_candidates_first()
         with launches.watching():
             for check in checks:
                 _report(check, place, request["torch_device"], launches, events)
