@@ -31,7 +31,7 @@ from jobs.vendors import JobFault, Seat
 from results.records import CONFORMANCE, JobKind, Lease, Outcome, Results, Settings, Task, Try, from_data, to_data
 
 DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64", "bool")
-SCRIPT_SECONDS = 30
+SCRIPT_SECONDS = 60
 TOO_SLOW = f"ended with status {-signal.SIGALRM}"
 
 
@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("library", type=Path, help="a checkout, which is copied and left as it is")
     parser.add_argument("file", type=Path, help="JSON: every case, and how the scripts ended. What it holds stays.")
     parser.add_argument("--config", type=Path, required=True, help="with a preset that lists the ops")
-    parser.add_argument("--ops", default="270", help="how many to draw, or their names with commas")
+    parser.add_argument("--ops", default="270", help="how many to draw, and names, with commas")
     parser.add_argument("--dtypes", default="float32")
     parser.add_argument("--processes", type=int, default=14)
     parser.add_argument("--seconds", type=float, default=3600, help="after which checking stops")
@@ -114,8 +114,11 @@ def main() -> None:
             settings = replace(run.settings, processes=options.processes)
             listed = catalogue(library.repository, run.head.tree, ".", settings)
         names = {op: each.stands_for for op, each in listed.items() if each.stands_for}
-        ops = options.ops.split(",")
-        ops = random.Random(0).sample(sorted(names), int(options.ops)) if options.ops.isdigit() else ops
+        ops = [
+            op
+            for word in options.ops.split(",")
+            for op in (random.Random(0).sample(sorted(names), int(word)) if word.isdigit() else [word])
+        ]
         data = json.loads(options.file.read_text()) if options.file.exists() else {"tries": [], "scripts": {}}
         tries = from_data(list[Try], data["tries"])
         left = tuple(set(ops) - {op for each in tries for op in each.case.ops})

@@ -154,9 +154,10 @@ def test_through_torchs_dispatcher_only_samples_of_the_ops_overload_count(librar
 
 
 def test_nan_is_no_mismatch_where_torch_promises_nothing_for_it(library, farm):
-    with_ops(library, ["hardshrink", "neg"]).edit("mylib/ops.py", "return -x", "return -x.where(x == x, 0)")
-    shrink = "def hardshrink(x, lambd=0.5):\n    return x.where(x.abs() > lambd, 0)\n\ndef neg"
-    library.edit("mylib/ops.py", "def neg", shrink).commit()
+    with_ops(library, ["hardshrink", "mvlgamma", "neg"]).edit("mylib/ops.py", "return -x", "return -x.where(x == x, 0)")
+    shrink = "def hardshrink(x, lambd=0.5):\n    return x.where(x.abs() > lambd, 0)\n\n"
+    gamma = "def mvlgamma(x, p):\n    return x.nan_to_num(9, 9, 9).mvlgamma(p)\n\n"
+    library.edit("mylib/ops.py", "def neg", shrink + gamma + "def neg").commit()
     report = library.judge(farm, cases=(CONFORMANCE,))
     assert {each.op for each in report.findings} == {"neg"} and all(op.conforming for op in report.ops)
 

@@ -23,8 +23,12 @@ CHANCE = 1e-9  # That two draws from one distribution are taken for different.
 TIES = ("topk", "sort", "argsort", "kthvalue", "median", "nanmedian", "mode", "cummax", "cummin")
 # Several results are right: signs and pivots are free, or memory is left as it was.
 UNSPECIFIED = re.compile(r"(^|_)(svd|eig|eigh|eigvals|qr|geqrf|lu|ldl|lstsq|resize|empty|pca)(_|$)")
-# torch promises nothing for NaN and infinities: it says so of linear algebra, and defines the others by comparisons.
-FINITE_ONLY = re.compile(r"^_?linalg_(?!vecdot|cross|.*norm)|cholesky|inverse|_solve|^(hard|soft)shrink|^heaviside")
+# torch promises nothing for NaN and infinities.
+FINITE_ONLY = re.compile(
+    r"^_?linalg_(?!vecdot|cross|.*norm)|cholesky|inverse|_solve|mvlgamma|multigammaln"  # It says so.
+    r"|^(hard|soft)shrink|^heaviside"  # It defines them by comparisons.
+    r"|polygamma"  # It has no limit at minus infinity.
+)
 
 
 class DispatchLog(TorchDispatchMode):
