@@ -60,3 +60,9 @@ def test_a_bias_of_each_process_fools_a_single_timing_and_not_the_rule():
     ours, theirs = (rates.rates(rule, times, 20) for rule in (rates.Kernelfarm(), rates.single_timing))
     assert (ours[0], float(ours[1].partition("%")[0]) >= 95) == ("0 of 20", True)
     assert (theirs[0] != "0 of 20", float(theirs[1].partition("%")[0]) < 70) == (True, True)
+
+
+def test_the_rule_holds_on_the_tuning_half_of_an_h100s_times():
+    samples = json.loads((collect.CHECKOUT / "benchmarks/verdicts/h100.json").read_text())["samples"]
+    alarms, *caught = rates.rates(rates.Kernelfarm(), rates.read_times(samples, ["device", "host"], "first"), 25)
+    assert alarms == "0 of 25" and all(float(share.partition("%")[0]) >= 95 for share in caught)
