@@ -155,7 +155,7 @@ def addmm(a: torch.Tensor, b: torch.Tensor, methods: dict[str, Callable[..., Non
 
 def row(dtype: torch.dtype, *, transposed: bool = False) -> Contest:
     plain = [(128, 32, 4, 8), (128, 32, 4, 32), (64, 64, 4, 8), (256, 16, 4, 32), (256, 32, 8, 16), (128, 64, 8, 8)]
-    unsplit = [(64, 256, 8, 1), (32, 256, 8, 1), (32, 512, 16, 1), (16, 512, 8, 1)]
+    unsplit = [(64, 256, 8, 1), (32, 256, 8, 1), (32, 512, 16, 1), (16, 512, 8, 1), (64, 512, 16, 1), (64, 256, 16, 1)]
     along_k = [(1, 2048, 4), (1, 4096, 8), (2, 1024, 4), (2, 2048, 8), (4, 1024, 4), (8, 512, 4), (8, 1024, 4)]
     tiles = [RowTile(*each) for each in (along_k if transposed else plain + unsplit)]
     b = randn(SIDE, SIDE, dtype=dtype)
