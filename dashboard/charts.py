@@ -58,7 +58,8 @@ def over_commits(library: str, samples: Sequence[Sample], least_change: float, *
             at = {"x": own[0][0].time, "y": 1, "yref": "paper", "yanchor": "bottom", "showarrow": False}
             notes.append(at | {"text": "new toolchain", "hovertext": _text(environment), "font": {"size": 11}})
             shapes.append(_rule(x=own[0][0].time))
-        for level in levels([value for _, value in own], least_change):
+        confirmed = [place for place, (sample, _) in enumerate(own) if sample.is_slowdown]
+        for level in levels([value for _, value in own], least_change, confirmed):
             first, last = own[level.points[0]][0].time, own[level.points[-1]][0].time
             band += [(first, level.low), (last, level.low), (last, level.high), (first, level.high), (None, None)]
             steps += [own[level.points.start]] if level.points.start else []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from math import exp, log, log1p, sqrt
-from statistics import median
+from statistics import median, median_low
 
 from results.rules.steps import ERROR_OF_MEDIAN, LEVEL_POINTS, MAD_OF_DIFFERENCES
 
@@ -20,12 +20,15 @@ class Level:
     high: float
 
 
-def levels(values: Sequence[float], least_change: float) -> list[Level]:
-    """For positive values of one environment, the oldest first. None if they are too few to show their noise."""
+def levels(values: Sequence[float], least_change: float, confirmed: Sequence[int] = ()) -> list[Level]:
+    """For positive values of one environment, the oldest first. None where they are too few to show their noise.
+
+    No level reaches across a place in `confirmed`, where paired timing has proven a step.
+    """
     if len(values) < LEVEL_POINTS:
         return []
     logs = [log(value) for value in values]
-    deviation = median(abs(after - before) for before, after in pairwise(logs)) / MAD_OF_DIFFERENCES
+    deviation = median_low(abs(after - before) for before, after in pairwise(logs)) / MAD_OF_DIFFERENCES
     sums = [0, *accumulate(logs)]
 
     def split(start: int, stop: int) -> list[range]:
@@ -41,7 +44,8 @@ def levels(values: Sequence[float], least_change: float) -> list[Level]:
                 return split(start, cut) + split(cut, stop)
         return [range(start, stop)]
 
-    middles = [(points, median(logs[points.start : points.stop])) for points in split(0, len(logs))]
+    stretches = [(start, stop) for start, stop in pairwise([0, *confirmed, len(logs)]) if stop - start >= LEVEL_POINTS]
+    middles = [(points, median(logs[points.start : points.stop])) for each in stretches for points in split(*each)]
     return [
         Level(points=points, low=exp(at - BAND * deviation), middle=exp(at), high=exp(at + BAND * deviation))
         for points, at in middles

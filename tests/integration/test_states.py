@@ -173,6 +173,11 @@ def test_a_step_is_marked_where_it_is_and_noise_seldom():
     assert (levels([1, 2], 0.02), len(levels([5] * 9, 0.02))) == ([], 1)
 
 
+def test_a_confirmed_slowdown_and_its_fix_are_no_noise_even_among_few_runs():
+    (level,) = levels([16.3, 26.3, 26.4, 26.7, 16.6], 0.02, confirmed=[1])
+    assert level.points == range(1, 5) and 25 < level.low < 26.3 < 26.7 < level.high < 28
+
+
 def test_only_a_known_card_has_a_peak():
     cards = ["NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB", "NVIDIA GH200 480GB", None]
     assert [peak_bandwidth(card) for card in cards] == [3350, 2039, None, None]
