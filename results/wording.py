@@ -1,5 +1,6 @@
 """Numbers and names as people read them, alike in the terminal, in Markdown and on the dashboard."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
@@ -59,6 +60,18 @@ def size(number: int | None) -> str:
         return NOT_MEASURED
     power = min(3, max(0, number.bit_length() - 1) // 10)
     return f"{number / 1024**power:,.1f} {('KiB', 'MiB', 'GiB')[power - 1]}" if power else f"{number} B"
+
+
+def shapes(text: str) -> str:
+    """`[[2, 3], [3]]` as `[2, 3] [3]`. Other text stays."""
+    return text[1:-1].replace("], [", "] [") if re.fullmatch(r"\[\[[\d, ]*](, \[[\d, ]*])*]", text) else text
+
+
+def distinction(case: str, among: Iterable[str]) -> str:
+    """The parts of a case's id that not all of the others have."""
+    parts = re.compile(r"[^][(),:\s]+").findall
+    common = set(parts(case)).intersection(*map(parts, among))
+    return ", ".join(dict.fromkeys(part for part in parts(case) if part not in common))
 
 
 def change(fraction: float, interval: tuple[float, float] | None) -> str:

@@ -119,7 +119,7 @@ def _source(place: Place, path: str, by_device: ByDevice) -> None:
     devices = sorted(by_device)
     device = place.address.choice("device", devices, max(devices, key=lambda name: by_device[name].run))
     own = by_device[device]
-    text = (place.overviews.source(own.blob) or "").split("\n")
+    text = (place.overviews.source(own.blob) or "").rstrip("\n").split("\n")
     target = int(place.address.number("line", 0, 1, len(text)))
     others = {name: each for name, each in by_device.items() if name != device and each.blob == own.blob}
     numbers = range(max(1, target - MAX_LINES // 2), len(text) + 1)[:MAX_LINES]

@@ -7,7 +7,7 @@ import streamlit as st
 from dashboard import charts, evidence, signs
 from dashboard.address import here, pills
 from dashboard.cards import device_head
-from dashboard.markup import Html, div, empty, heading, ink, link, quiet, span, tag, title
+from dashboard.markup import Html, div, empty, heading, ink, joined, link, quiet, span, tag, title
 from dashboard.place import Place
 from dashboard.table import Cell, Column, table
 from results import overview, wording
@@ -123,8 +123,14 @@ def _benchmarks(place: Place, timed: dict[str, list[Benchmark]], cells: dict[str
 
     def shape(row: Across) -> Html:
         own = first(row)
-        text = own.shape or own.case.rpartition("::")[2]
-        return tag("span", text, " ", quiet(own.dtype or "") if own.shape else "", title=own.case)
+        if not own.shape:
+            return tag("span", own.case.rpartition("::")[2], title=own.case)
+        aside = [own.dtype or "", wording.distinction(own.case, twins[own.shape, own.dtype])]
+        return tag("span", wording.shapes(own.shape), " ", quiet(joined(aside, ", ")), title=own.case)
+
+    twins = defaultdict(list)
+    for own in map(first, across.values()):
+        twins[own.shape, own.dtype].append(own.case)
 
     columns = [Column("Shape and dtype", lambda row: first(row).case, shape), *map(column, timed)]
     is_counted = all(cells[device].summary.origin is Origin.INTERPRETED for device in timed)

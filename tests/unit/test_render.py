@@ -19,7 +19,7 @@ from results.records import CONFORMANCE, JobKind, Origin, Outcome, Try
 from results.report import Benchmark, FileCoverage, Finding, Kind, OpSummary, Report, Standing, Verdict
 from results.rules.lines import Code
 from results.rules.verdict import command, command_for_op, judge
-from results.wording import line_ranges, percent
+from results.wording import distinction, line_ranges, percent, shapes
 from tests.records import case, comparison, run, tries
 from tests.services import ROOT
 
@@ -201,3 +201,16 @@ def test_a_mismatch_comes_with_its_script_and_a_command_that_checks_conformance(
     assert command_for_op(report.findings[0]).endswith("--ops add --case '(conformance)'")
     text = markdown(digest_of(report), Links())
     assert "**Mismatch with torch** in `add` on `nvidia`, 4 cases" in text and "````\na = 1\n```\n````" in text
+
+
+@pytest.mark.parametrize(
+    ("stored", "shown"),
+    [("[[2, 3], [], [3]]", "[2, 3] [] [3]"), ("[[4]]", "[4]"), ("[4, 4]", "[4, 4]"), ("[[4], 2]", "[[4], 2]")],
+)
+def test_shapes_lose_their_outer_brackets_and_other_text_stays(stored, shown):
+    assert shapes(stored) == shown
+
+
+def test_cases_of_one_shape_are_told_apart_by_what_differs():
+    plain, turned = (f"a.py::test_mm[n=4, turned={value}]::mm(x=float16[4, 4])" for value in (False, True))
+    assert (distinction(turned, [plain, turned]), distinction(plain, [plain])) == ("turned=True", "")
