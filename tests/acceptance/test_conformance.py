@@ -162,6 +162,27 @@ def test_nan_is_no_mismatch_where_torch_promises_nothing_for_it(library, farm):
     assert {each.op for each in report.findings} == {"neg"} and all(op.conforming for op in report.ops)
 
 
+def test_a_negative_degree_or_a_convolution_without_channels_is_no_mismatch(library, farm):
+    by_the_documentation = """
+    import torch
+
+    def special_legendre_polynomial_p(x, n):
+        return torch.special.legendre_polynomial_p(x, n.double().abs().round().to(n))
+
+    def special_hermite_polynomial_h(x, n):
+        return torch.special.hermite_polynomial_h(x, n) + (n == 2)
+
+    def conv1d(x, weight, *args, **kwargs):
+        result = torch.conv1d(x, weight, *args, **kwargs)
+        return result if weight.numel() else result.new_zeros(len(weight), 1)
+    """
+    with_ops(library, ["special_legendre_polynomial_p", "special_hermite_polynomial_h", "conv1d"])
+    library.write("mylib/ops.py", by_the_documentation).commit()
+    report = library.judge(farm, cases=(CONFORMANCE,))
+    assert {each.op for each in report.findings} == {"special_hermite_polynomial_h"}
+    assert all(op.conforming for op in report.ops)
+
+
 def test_a_module_that_is_not_there_is_no_pass(library, farm):
     library.set('[conformance]\nmodule = "mylib.absent"').commit()
     library.commit()

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -100,6 +101,7 @@ class _Text(str):
 def samples(target: Target, dtype: Any, variation: str) -> list[Sample]:
     """The smallest first."""
     varied = [each for sample in _of_op_db(target, dtype) for each in _varied(sample, variation)]
+    varied = [each for sample in varied for each in _defined(sample, target.torch_call)]
     # Samples that differ only in their random values add little.
     distinct = {(each.arguments({}, ""), _poisoned(each)): each for each in varied}
     return sorted(distinct.values(), key=lambda sample: sample.size)
@@ -154,6 +156,18 @@ def _varied(sample: Sample, variation: str) -> Iterator[Sample]:
     else:
         values = (math.nan, math.nan) if variation == "nan" else (-math.inf, math.inf)
         yield from (_poison(sample, each, *values) for each in floats)
+
+
+def _defined(sample: Sample, call: str) -> Iterator[Sample]:
+    """torch answers more than it defines: for a polynomial of any degree, and a convolution without channels."""
+    if "_polynomial_" in call:
+        x, degree = sample.args
+        is_tensor = isinstance(degree, Operand)
+        values = degree.values if is_tensor else torch.tensor(degree)
+        whole = values.double().nan_to_num(0, 0, 0).abs().floor().to(values.dtype)
+        yield replace(sample, args=(x, replace(degree, values=whole) if is_tensor else whole.item()))
+    elif not re.search(r"conv(\w*\dd|olution)$", call) or sample.args[1].values.numel():
+        yield sample
 
 
 def _with_leaf(sample: Sample, place: int, value: Any) -> Sample:
