@@ -1,13 +1,13 @@
 import pytest
 import torch
 
-from .machine import LACKS, VENDOR
+from .machine import DEVICE, LACKS, VENDOR
 
 
 @pytest.fixture(autouse=True)
 def seeded_and_supported(request):
     """Kernelfarm does both by itself. This is for plain pytest."""
-    torch.manual_seed(0)
+    (torch.default_generator if DEVICE == "cpu" else torch).manual_seed(0)  # Seeding absent cards is slow.
     if "dtype" in request.fixturenames and (dtype := request.getfixturevalue("dtype")) in LACKS:
         pytest.skip(f"{VENDOR} has no {dtype}")
 

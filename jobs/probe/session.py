@@ -20,7 +20,7 @@ from .margins import Margins
 from .turns import Turn
 
 # Slow modules that torch and Triton import on first use, in `assert_close` and at the first launch.
-LAZY_MODULES = ("sympy", "triton.runtime.interpreter")
+LAZY_MODULES = ("numpy.random", "sympy", "triton.runtime.interpreter")
 LAZY_MODULES_WITHOUT_CARD = ("torch.distributed.tensor", "triton.experimental.gluon")  # These might touch a card.
 
 
