@@ -55,7 +55,7 @@ def demo(
 
 
 def import_recording(file: Path) -> bool:
-    """False if the package has none."""
+    """False if it is missing or refused."""
     if not file.is_file():
         return False
     with contextlib.closing(open_store()) as database:

@@ -10,12 +10,13 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from farm.commands.demo import import_recording
+from farm.commands.demo import RECORDING, import_recording
+from farm.demo.history import STEPS, UNSEEN_BY_TESTS
 from farm.home import open_store
 from results.store.journal import Journal
 from results.store.overview import Overviews
 from tests.browser import browsing, follow, sees
-from tests.services import KERNELFARM, free_port, kernelfarm, kernelfarm_json, processes_in
+from tests.services import KERNELFARM, free_port, kernelfarm_json, processes_in
 
 VENDORS = [f"interpreter-{vendor}" for vendor in ("arm", "iluvatar", "nvidia", "sunrise")]
 
@@ -29,7 +30,7 @@ def demo(tmp_path_factory):
         with subprocess.Popen([KERNELFARM, "demo", "--port", str(port)], stdout=subprocess.PIPE, text=True) as process:
             printed = "".join(takewhile(lambda line: not line.startswith("Ctrl-C"), process.stdout))
             links = re.findall(rf"http://127.0.0.1:{port}\S*", printed)
-            yield SimpleNamespace(url=links[0], before_the_fixes=links[1], signed_in=links[-1])
+            yield SimpleNamespace(url=links[0], before_the_fixes=links[1], recorded=links[2], signed_in=links[-1])
             process.send_signal(signal.SIGINT)
     assert (process.returncode, processes_in(home)) == (0, [])
 
@@ -110,18 +111,44 @@ def test_the_printed_link_signs_in_to_accept(demo):
     assert kernelfarm_json("report", "--run", 6)[1]["verdict"] == "pass"
 
 
-def test_a_recording_is_a_library_of_its_own_and_says_what_it_is(demo, tmp_path):
-    file = tmp_path / "recording.tar.gz"
-    assert not import_recording(file)
-    assert kernelfarm("export", file, "--library", "demo").returncode == 0
-    assert import_recording(file) and import_recording(file)
+def test_the_recording_is_a_library_of_its_own_and_is_imported_once(demo, tmp_path):
+    assert not import_recording(tmp_path / "absent.tar.gz")
+    assert import_recording(RECORDING)
     with contextlib.closing(open_store()) as database:
         assert Overviews(database).libraries() == ["demo", "demo-recorded"]
         own, recorded = (Journal(database, name).search(limit=99) for name in ("demo", "demo-recorded"))
-    assert [each.run.head for each in recorded] == [each.run.head for each in own]
+    assert [each.run.head.subject for each in reversed(recorded)] == [step.subject for step in STEPS + UNSEEN_BY_TESTS]
     assert kernelfarm_json("report")[1]["run"] == own[0].run.id
+
+    reports = [kernelfarm_json("report", "--run", each.run.id)[1] for each in reversed(recorded)]
+    assert [(op["origin"], op["failed"], op["speedup"] > 0) for op in reports[0]["ops"]] == [("measured", 0, True)] * 6
+    found = {
+        number: {(each["kind"], each["op"]) for each in report["findings"]} for number, report in enumerate(reports, 1)
+    }
+    assert {number: own for number, own in found.items() if own} == {
+        3: {("failure", "logit")},
+        5: {("coverage-drop", "logit")},
+        6: {("slowdown", "pow_scalar")},
+        11: {("drift", "pow_scalar")},
+        12: {("coverage-drop", "logit")},
+        13: {("lost-test", "logit")},
+        14: {("mismatch", "addr_")},
+    }
+
+
+def test_the_recording_says_what_it_is_and_shows_what_only_a_card_can(demo):
     with browsing() as page:
-        page.goto(f"{demo.url}/?library=demo-recorded&page=regressions")
+        page.goto(demo.recorded)
         sees(page, "Recorded. These runs were made on another machine", ".kf-notice")
-        follow(page, "Recently fixed")
-        sees(page, "Simplify the clamp in logit", "h3")
+        sees(page, "NVIDIA H100", ".kf-card-head")
+        sees(page, "no kernel for float64", ".kf-matrix")
+        follow(page, "Regressions")
+        sees(page, "Mismatches with torch", "h2")
+        follow(page, "kernels/ops/logit.py:")
+        sees(page, "compiled, never reached", ".kf-target")
+        expect(page.locator(".kf-line").last).to_contain_text("return logit(input, eps, out=out)")
+
+        page.goto(f"{demo.recorded}&page=op&op=addmm")
+        sees(page, "Error on nvidia", "h2")
+        for transposed in (False, True):
+            sees(page, f"[1, 8192] [8192, 8192] [8192] float16, transposed={transposed}", ".kf-matrix tr")
