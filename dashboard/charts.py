@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from html import escape
 from itertools import cycle, groupby
 from typing import Any
@@ -84,7 +85,8 @@ def over_commits(library: str, samples: Sequence[Sample], least_change: float, *
         trace("step", steps, color="#f59e0b", size=14, symbol="diamond-open", line={"width": 2}),
         trace("slowdown", slower, color=RED, size=10, symbol="x"),
     ]
-    layout = {"shapes": shapes, "annotations": notes, "yaxis": {"ticksuffix": unit}, "xaxis": {"type": "date"}}
+    axis = {"ticksuffix": unit, "rangemode": "nonnegative"}
+    layout = {"shapes": shapes, "annotations": notes, "yaxis": axis, "xaxis": _dates(traces)}
     _draw("speedup" if speedup else "time", traces, layout, library=library)
 
 
@@ -115,7 +117,7 @@ def errors(library: str, samples: Sequence[ErrorSample]) -> None:
     ticks = [10.0**-power for power in range(0, decades + 1, 1 + decades // 6)]
     axis = {"type": "log", "range": [math.log10(least) - 0.2, 0.2], "tickvals": ticks}
     axis |= {"ticktext": [wording.share(tick) for tick in ticks]}
-    _draw("error", traces, {"yaxis": axis, "xaxis": {"type": "date"}, "height": 240}, library=library)
+    _draw("error", traces, {"yaxis": axis, "xaxis": _dates(traces), "height": 240}, library=library)
 
 
 def error_points(samples: Sequence[ErrorSample], dtype: str) -> list[tuple[ErrorSample, float]]:
@@ -144,7 +146,7 @@ def coverage_trend(library: str, trend: Sequence[TrendPoint], devices: Sequence[
         )
     shares = [y for each in traces for y in each["y"]] or [1]
     axis = {"tickformat": ".1~%", "range": [min(shares) - 0.01, min(1.004, max(shares) + 0.01)]}
-    _draw("coverage", traces, {"yaxis": axis, "xaxis": {"type": "date"}, "height": 230}, library=library)
+    _draw("coverage", traces, {"yaxis": axis, "xaxis": _dates(traces), "height": 230}, library=library)
 
 
 def spreads(by_device: Mapping[str, Spread], target: float) -> None:
@@ -170,6 +172,13 @@ def spreads(by_device: Mapping[str, Spread], target: float) -> None:
         "height": 100 + 48 * len(names),
     }
     _draw("spread", traces, layout)
+
+
+def _dates(traces: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Around a single time, Plotly would show milliseconds."""
+    times = {time for trace in traces for time in trace["x"] if time}
+    around = [time + timedelta(days) for time in times for days in (-2, 2)] if len(times) == 1 else None
+    return {"type": "date", "range": around}
 
 
 def _rule(x: object) -> dict[str, Any]:

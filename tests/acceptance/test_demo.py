@@ -150,5 +150,6 @@ def test_the_recording_says_what_it_is_and_shows_what_only_a_card_can(demo):
 
         page.goto(f"{demo.recorded}&page=op&op=addmm")
         sees(page, "Error on nvidia", "h2")
+        sees(page, "Jan 2", ".st-key-chart-time .xtick")  # Days around its one run.
         for transposed in (False, True):
             sees(page, f"[1, 8192] [8192, 8192] [8192] float16, transposed={transposed}", ".kf-matrix tr")
