@@ -19,7 +19,7 @@ from .lines import LineRecorder
 from .margins import Margins
 from .turns import Turn
 
-# Slow modules that torch and Triton import on first use, in `assert_close` and at the first launch.
+# Slow modules that are imported on first use: in seeding, in `assert_close` and at the first launch.
 LAZY_MODULES = ("numpy.random", "sympy", "triton.runtime.interpreter")
 LAZY_MODULES_WITHOUT_CARD = ("torch.distributed.tensor", "triton.experimental.gluon")  # These might touch a card.
 

@@ -148,6 +148,10 @@ def test_the_recording_says_what_it_is_and_shows_what_only_a_card_can(demo):
         sees(page, "compiled, never reached", ".kf-target")
         expect(page.locator(".kf-line").last).to_contain_text("return logit(input, eps, out=out)")
 
+        page.goto(f"{demo.recorded}&page=regressions")
+        follow(page, "Recently fixed")
+        sees(page, "Simplify the clamp in logit", "h3")
+
         page.goto(f"{demo.recorded}&page=op&op=addmm")
         sees(page, "Error on nvidia", "h2")
         sees(page, "Jan 2", ".st-key-chart-time .xtick")  # Days around its one run.

@@ -1,9 +1,19 @@
 """The history that the demo's recording is made from."""
 
+import contextlib
+
+from farm.commands.demo import import_recording
+from farm.home import open_store
+from results.store.journal import Journal
 from tests.services import kernelfarm, kernelfarm_json
 
 
-def test_each_fault_that_the_tests_pass_over_is_found_and_nothing_else(home):
+def heads(library):
+    with contextlib.closing(open_store()) as database:
+        return [each.run.head for each in Journal(database, library).search(limit=99)]
+
+
+def test_each_fault_that_the_tests_pass_over_is_found_and_nothing_else_and_all_is_recorded(home, tmp_path, monkeypatch):
     assert kernelfarm("demo", "--full", "--no-serve", "--device", "interpreter").returncode == 0
     reports = [kernelfarm_json("report", "--run", number)[1] for number in range(10, 15)]
     assert [(each["verdict"], {(own["kind"], own["op"]) for own in each["findings"]}) for each in reports] == [
@@ -13,3 +23,10 @@ def test_each_fault_that_the_tests_pass_over_is_found_and_nothing_else(home):
         ("regressed", {("lost-test", "logit")}),
         ("regressed", {("mismatch", "addr_")}),
     ]
+
+    file = tmp_path / "recording.tar.gz"
+    assert kernelfarm("export", file, "--library", "demo").returncode == 0
+    own = heads("demo")
+    monkeypatch.setenv("KERNELFARM_HOME", str(tmp_path / "elsewhere"))  # This home has the shipped recording.
+    assert import_recording(file)
+    assert heads("demo-recorded") == own and len(own) == 14
