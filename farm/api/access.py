@@ -1,5 +1,6 @@
 """Who is calling, and whether they may."""
 
+import asyncio
 import base64
 import contextlib
 import time
@@ -25,7 +26,8 @@ class Access:
         self._config = farm.config
         self._tokens = Tokens(farm.database)
         self._holders: dict[str, Holder] = {}
-        self._loaded = -float("inf")
+        self._loaded = -float("inf")  # When the reading of `_holders` began.
+        self._loading = asyncio.Lock()
 
     async def worker(self, request: Request) -> Holder:
         return await self._need(_bearer(request), Role.WORKER)
@@ -51,16 +53,24 @@ class Access:
         return host in (connection.headers.get("host"), self._config.link.partition("://")[2])
 
     async def _need(self, token: str | None, *roles: Role) -> Holder:
-        key, age = digest(token or ""), time.monotonic() - self._loaded
-        if token and age > (FRESH_SECONDS if key in self._holders else RELOAD_SECONDS):
-            self._holders = await run_in_threadpool(self._tokens.holders)
-            self._loaded = time.monotonic()
+        key, asked = digest(token or ""), time.monotonic()
+        if token and (key not in self._holders or asked - self._loaded > FRESH_SECONDS):
+            await self._load_after(asked)
         if not (holder := self._holders.get(key)):
             problem = "this token is unknown or revoked" if token else f"this needs a {roles[0]}'s token"
             raise HTTPException(401, problem, headers={"WWW-Authenticate": 'Basic realm="Kernelfarm"'})
         if holder.role not in roles:
             raise HTTPException(403, f"this needs a {roles[0]}'s token, and {holder.name}'s is a {holder.role}'s")
         return holder
+
+    async def _load_after(self, asked: float) -> None:
+        """An earlier reading cannot refuse a token: it may have been made since, and a refused worker exits."""
+        async with self._loading:
+            if self._loaded < asked:
+                await asyncio.sleep(max(0, self._loaded + RELOAD_SECONDS - time.monotonic()))
+                began = time.monotonic()
+                self._holders = await run_in_threadpool(self._tokens.holders)
+                self._loaded = began
 
 
 def guarded(check: Callable[[Request], Coroutine[Any, Any, object]]) -> type[APIRoute]:
