@@ -19,6 +19,7 @@ class Roster:
         self._holders = self._token_names()  # All since the start, also those that are revoked by now.
         self._silence = silence
         self._lock = threading.Lock()
+        self._syncing = threading.Lock()  # Or an older reading of the store would undo a drain.
         self._workers = {worker.pulse.worker: worker for worker in self._store.all()}
         self._unsaved: set[str] = set()
 
@@ -32,6 +33,11 @@ class Roster:
 
     def sync(self) -> None:
         """Saves pulses, and learns of workers that were drained or forgotten."""
+        with self._syncing:
+            self._save()
+            self._load()
+
+    def _save(self) -> None:
         with self._lock:
             heard, self._unsaved = [self._workers[name] for name in self._unsaved], set()
         self._store.save(heard)
@@ -39,6 +45,8 @@ class Roster:
         self._holders |= (valid := self._token_names())
         for name in {worker.pulse.worker.partition("/")[0] for worker in heard} & (self._holders - valid):
             self._store.forget(name)
+
+    def _load(self) -> None:
         stored = {worker.pulse.worker: worker.draining for worker in self._store.all()}
         with self._lock:
             self._workers = {

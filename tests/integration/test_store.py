@@ -1,6 +1,7 @@
 """One suite for both databases."""
 
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from datetime import timedelta
 
@@ -200,3 +201,29 @@ def test_a_late_pulse_does_not_bring_back_a_revoked_worker(database):
             roster.hear(Pulse(worker=name, device="nvidia", vendor="nvidia"))
         roster.sync()
         assert [each.pulse.worker for each in (*roster.all(), *Workers(database).all())] == ["kept/0"] * 2
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+def test_a_drain_holds_although_the_scheduler_read_the_workers_before_it(database, monkeypatch, is_known):
+    roster, pulse = Roster(database, timedelta(seconds=30)), Pulse(worker="one/0", device="nvidia", vendor="nvidia")
+    if is_known:
+        roster.hear(pulse)
+    has_read, may_end, read = threading.Event(), threading.Event(), Workers.all
+
+    def slow_at_first(self):
+        found = read(self)
+        if not has_read.is_set():
+            has_read.set()
+            assert may_end.wait(60)
+        return found
+
+    monkeypatch.setattr(Workers, "all", slow_at_first)
+    with ThreadPoolExecutor() as pool:
+        syncing = pool.submit(roster.sync)
+        assert has_read.wait(60)
+        roster.hear(pulse)
+        draining = pool.submit(roster.drain, "one", True)
+        wait([draining], timeout=0.5)
+        may_end.set()
+        assert (syncing.result(), draining.result()) == (None, ["one/0"])
+    assert [roster.state(each) for each in roster.all()] == ["drained"]
