@@ -2,6 +2,7 @@
 and messages never go there.
 """
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from html import escape
@@ -13,7 +14,7 @@ from results.store.database import now
 
 
 class Html(str):
-    """Made only by `tag`, and so already escaped."""
+    """Made only here, and so already escaped."""
 
 
 def tag(name: str, *children: str, style: str = "", css: str = "", **attributes: str) -> Html:
@@ -41,7 +42,9 @@ def quiet(*children: str) -> Html:
 
 
 def code(text: str) -> Html:
-    return span(text, style="code")
+    """A path or a case's id wraps between its parts, and inside one only if that is too long."""
+    parts = re.split(r"(?<=/)|(?<=::)", text)
+    return span(*[each for part in parts for each in (Html("<wbr>"), part)][1:], style="code")
 
 
 def badge(text: str, tone: str = "plain") -> Html:

@@ -111,6 +111,23 @@ def test_controls_write_the_address_and_a_wrong_one_says_so(cluster):
             sees(page, re.compile(text, re.DOTALL))
 
 
+def test_a_path_wraps_after_a_slash(cluster):
+    lines_of = """element => {
+        const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), letter = new Range(), lines = {};
+        for (let text; text = texts.nextNode();) [...text.data].forEach((each, at) => {
+            letter.setStart(text, at); letter.setEnd(text, at + 1);
+            (lines[letter.getBoundingClientRect().top] ??= []).push(each);
+        });
+        return Object.values(lines).map(line => line.join(""));
+    }"""
+    with browsing(http_credentials={"username": "", "password": cluster.maintainer}) as page:
+        page.set_viewport_size({"width": 700, "height": 1600})
+        page.goto(f"{cluster.url}/?page=coverage&library={LIBRARY}&find=op_0003")
+        sees(page, "src/ops/op_0003.py", ".kf-code")
+        lines = page.locator(".kf-code", has_text="src/ops/op_0003.py").evaluate(lines_of)
+    assert sorted(lines) == ["op_0003.py", "src/ops/"]
+
+
 @pytest.mark.skipif(not REAL.is_dir(), reason="FLAGGEMS_RESULTS names no folder of FlagGems' result files")
 def test_flaggems_own_files_side_by_side(home):
     assert kernelfarm("import", REAL / "site-hopper.json", REAL / "site-iluvatar.json").returncode == 0
