@@ -43,8 +43,7 @@ def quiet(*children: str) -> Html:
 
 def code(text: str) -> Html:
     """A path or a case's id wraps between its parts, and inside one only if that is too long."""
-    parts = re.split(r"(?<=/)|(?<=::)", text)
-    return span(*[each for part in parts for each in (Html("<wbr>"), part)][1:], style="code")
+    return span(joined(re.split(r"(?<=/)|(?<=::)", text), Html("<wbr>")), style="code")
 
 
 def badge(text: str, tone: str = "plain") -> Html:
