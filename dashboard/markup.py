@@ -42,8 +42,12 @@ def quiet(*children: str) -> Html:
 
 
 def code(text: str) -> Html:
+    return span(in_parts(text), style="code")
+
+
+def in_parts(text: str) -> Html:
     """A path or a case's id wraps between its parts, and inside one only if that is too long."""
-    return span(joined(re.split(r"(?<=/)|(?<=::)", text), Html("<wbr>")), style="code")
+    return joined(re.split(r"(?<=/)|(?<=::)", text), Html("<wbr>"))
 
 
 def badge(text: str, tone: str = "plain") -> Html:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import streamlit as st
 
 from dashboard.address import PAGING, Address, url
-from dashboard.markup import Html, div, empty, heading, link, quiet, tag
+from dashboard.markup import Html, div, empty, heading, in_parts, link, quiet, tag
 from results.exchange.spreadsheet import as_text
 from results.wording import NOT_MEASURED
 
@@ -31,6 +31,8 @@ class Column(Generic[T]):
 
     def cell(self, row: T) -> Html:
         content = self.show(row) if self.show else _plain(self.value(row))
+        if self.style == "code" and not isinstance(content, Html):
+            content = in_parts(content)
         return content if isinstance(content, Cell) else tag("td", content, style=self.style)
 
 
