@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pydantic_core
 from sqlalchemy import (
     ARRAY,
     URL,
@@ -55,6 +56,7 @@ class Database:
             self._engine = create_engine(
                 url,
                 connect_args={"timeout": 60} if self._is_sqlite else {"connect_timeout": 10},
+                json_deserializer=parse_json,
                 pool_size=20,
                 max_overflow=40,
             )
@@ -103,6 +105,14 @@ class Database:
                 command.upgrade(settings, "head")
             except util.CommandError as error:
                 raise StoreError("a newer Kernelfarm wrote it; upgrade this one") from error
+
+
+def parse_json(text: bytes | str) -> Any:
+    """As `json.loads`, but quicker: parsing is the largest part of a page's queries."""
+    try:
+        return pydantic_core.from_json(text)
+    except ValueError:  # It refuses half a character, as a file's name may hold, and deep nesting.
+        return json.loads(text)
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:

@@ -4,7 +4,6 @@ A run covers only some ops, so its state is that of the run before it with its o
 branch's state is kept as a snapshot, and reading starts from the nearest.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,11 +11,11 @@ from datetime import datetime
 from itertools import chain, repeat
 from typing import Any
 
-from sqlalchemy import CTE, ColumnElement, Connection, Table, delete, exists, insert, select
+from sqlalchemy import CTE, ColumnElement, Connection, Select, delete, exists, insert, select
 
 from results.report import Kind
 from results.rules.performance import summarise_speedups
-from results.store.database import Database
+from results.store.database import Database, parse_json
 from results.store.details import LINE_SETS, mask, records
 from results.store.tables import benchmarks, coverages, findings, op_summaries, removals, runs, snapshots, trends
 
@@ -30,6 +29,8 @@ NOT_SUMMED_UP = ~exists().where(trends.c.run == runs.c.id)
 ACCURACY = ("run", "passed", "failed", "skipped", "flaky", "unsupported", "status", "fallbacks", "tolerance_used")
 SPEED = ("run", "benchmarks", "speedup", "worst_speedup", "by_dtype", "bandwidth")
 COVERAGE = ("run", "statements", "executed")
+FIELDS = ("run", "op", "device", "origin", *ACCURACY[1:], *COVERAGE[1:], *SPEED[1:])
+SUMMARIES = select(*op_summaries.c[FIELDS[:-2]])  # The last two are in `benchmarks`.
 
 
 @dataclass(kw_only=True)
@@ -70,13 +71,13 @@ def advance(connection: Connection, state: State, ids: Sequence[int]) -> State:
     """Lays these runs over the state, in this order."""
     for start in range(0, len(ids), RUNS_AT_ONCE):
         part = ids[start : start + RUNS_AT_ONCE]
-        summaries, removed = _by_run(connection, op_summaries, part), _by_run(connection, removals, part)
+        summaries, removed = _by_run(connection, SUMMARIES, part), _by_run(connection, select(removals), part)
         timed = select(*benchmarks.c["run", "op", "device", "by_dtype", "bandwidth"]).where(benchmarks.c.run.in_(part))
-        speeds = {(run, op, device): rest for run, op, device, *rest in connection.execute(timed)}
+        speeds = {row[:3]: (parse_json(row[3]), row[4]) for row in connection.execute(timed).all()}
         conclusions = dict(connection.execute(select(runs.c.id, runs.c.conclusion).where(runs.c.id.in_(part))).all())
         for run_id in part:
             for row in summaries[run_id]:
-                _lay_over(state, row._asdict(), speeds.get((run_id, row.op, row.device), ("{}", None)))
+                _lay_over(state, row, speeds.get(row[:3], ({}, None)))
             for row in removed[run_id]:
                 for cells in state.cells.values():
                     cells.pop(row.op, None)
@@ -90,15 +91,15 @@ def advance(connection: Connection, state: State, ids: Sequence[int]) -> State:
     return state
 
 
-def _by_run(connection: Connection, table: Table, ids: Sequence[int], *where: Any) -> dict[int, list[Any]]:
+def _by_run(connection: Connection, query: Select[Any], ids: Sequence[int]) -> dict[int, list[Any]]:
     rows = defaultdict(list)
-    for row in connection.execute(select(table).where(table.c.run.in_(ids), *where)):
+    for row in connection.execute(query.where(query.selected_columns.run.in_(ids))).all():
         rows[row.run].append(row)
     return rows
 
 
-def _lay_over(state: State, row: dict[str, Any], speed: Sequence[Any]) -> None:
-    row |= {"by_dtype": json.loads(speed[0]), "bandwidth": speed[1]}
+def _lay_over(state: State, summary: Sequence[Any], speed: Sequence[Any]) -> None:
+    row = dict(zip(FIELDS, (*summary, *speed), strict=True))
     cell = state.cells.setdefault(row["device"], {}).setdefault(row["op"], [None] * 5)
     cell[:2] = row["origin"], row["run"]
     for place, names in enumerate((ACCURACY, SPEED, COVERAGE), 2):
@@ -108,7 +109,7 @@ def _lay_over(state: State, row: dict[str, Any], speed: Sequence[Any]) -> None:
 
 def _lay_files_over(connection: Connection, files: dict[str, dict[str, list[Any]]], ids: Sequence[int]) -> None:
     """A run of some ops adds to what others executed in the same text, but for the lines that it found lost."""
-    drops = _by_run(connection, findings, ids, findings.c.kind + "" == Kind.COVERAGE_DROP)
+    drops = _by_run(connection, select(findings).where(findings.c.kind + "" == Kind.COVERAGE_DROP), ids)
     query = select(coverages, runs.c.request).join(runs).where(coverages.c.run.in_(ids))
     for row in connection.execute(query.order_by(coverages.c.run)):
         whole = {device for device, plan in row.request["plans"].items() if plan.get("everything")}

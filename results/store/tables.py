@@ -24,6 +24,8 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
+from results.store.database import parse_json
+
 metadata = MetaData(
     naming_convention={
         "pk": "pk_%(table_name)s",
@@ -44,7 +46,7 @@ class Packed(TypeDecorator[Any]):
         return None if value is None else zlib.compress(json.dumps(value, separators=(",", ":")).encode())
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
-        return None if value is None else json.loads(zlib.decompress(value))
+        return None if value is None else parse_json(zlib.decompress(value))
 
 
 class Moment(TypeDecorator[datetime]):
