@@ -27,13 +27,6 @@ class Pair:
         a, b = (cell and cell.speedup() for cell in (self.a, self.b))
         return b / a if a and b else None
 
-    def differs(self, least_change: float) -> bool:
-        a, b = (
-            c and (c.summary.passed, c.summary.failed, c.summary.status, c.summary.executed, c.summary.statements)
-            for c in (self.a, self.b)
-        )
-        return a != b or abs((self.ratio or 1) - 1) >= least_change
-
     @property
     def rank(self) -> tuple[bool, float]:
         """What B does worse comes first."""
@@ -52,14 +45,13 @@ def commits(place: Place) -> None:
         )
     sides = {"A": a, "B": b}
     st.html(div(*(div(joined([tag("b", n), place.run_link(e.run), e.run.head.subject])) for n, e in sides.items())))
-    before, after = place.overviews.at(a.run.id), place.overviews.at(b.run.id)
+    before, after = place.overviews.differing(a.run.id, b.run.id, b.run.settings.least_change)
     then = {each.device: each.environment for each in before.devices}
     if changed := [
         each.device for each in after.devices if then.get(each.device, each.environment) != each.environment
     ]:
         st.html(notice(f"! The environment differs on {wording.some(changed)}, so not every change is the commits'."))
     pairs = [Pair(*key, before.cells.get(key), after.cells.get(key)) for key in sorted(before.cells | after.cells)]
-    pairs = [pair for pair in pairs if pair.differs(b.run.settings.least_change)]
     _table(place, pairs, ("A", "B"), f"{len(pairs):,}; speedups here are not timed in pairs")
 
 

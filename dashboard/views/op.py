@@ -14,6 +14,7 @@ from results import overview, wording
 from results.records import Origin, Outcome
 from results.report import Benchmark, Kind
 from results.store.op_history import CaseState, OpHistory
+from results.store.overview import Overview
 from results.store.triage import Triage
 
 OUTCOMES = {
@@ -26,10 +27,10 @@ Across = dict[str, Benchmark]  # One case, by device.
 
 
 def show(place: Place) -> None:
-    state = place.overview
+    state = place.overviews.of_op(place.entry.run.id, st.query_params.get("op"))
     if not state.ops:
         return empty("No op has been measured up to this run", "This runs them all.", "kernelfarm run --ops all")
-    usual = next((op for (op, _), cell in state.cells.items() if cell.summary.failed), state.ops[0])
+    usual, _ = next(iter(state.cells))
     with st.container(horizontal=True, vertical_alignment="center"):
         head = st.container()
         op = place.address.select("op", "Op", state.ops, usual, clears=["case"])
@@ -38,7 +39,7 @@ def show(place: Place) -> None:
     cells = {each.device: cell for each in state.devices if (cell := state.cells.get((op, each.device)))}
     devices = [each.device for each in state.devices]
     device = place.address.choice("device", devices, max(cells, key=lambda name: cells[name].summary.is_wrong))
-    st.html(div(*(_card(place, each, cells.get(each.device)) for each in state.devices), style="cards"))
+    st.html(div(*(_card(place, state, each, cells.get(each.device)) for each in state.devices), style="cards"))
     troubles = place.overviews.unfixed(place.entry.run.id, op=op)
     _open_findings(place, op, troubles)
 
@@ -62,10 +63,10 @@ def show(place: Place) -> None:
         _cases(place, history, cell)
 
 
-def _card(place: Place, device: overview.DeviceSummary, cell: overview.Cell | None) -> Html:
+def _card(place: Place, state: Overview, device: overview.DeviceSummary, cell: overview.Cell | None) -> Html:
     if not cell:
         return div(device_head(device), signs.NOT_RUN, style="card")
-    own, state = cell.summary, place.overview
+    own = cell.summary
     facts = {
         "Accuracy": signs.accuracy(own),
         "Speedup": signs.speedup(own, own.speedup),

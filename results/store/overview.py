@@ -4,10 +4,9 @@ A run covers only some ops, so this follows its line of earlier runs. Runs on ot
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, func, select
@@ -15,16 +14,14 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select
 from results.overview import STALE, Cell, DeviceSummary, FileState, Totals, TrendPoint, Trouble
 from results.records import Environment, KernelSight, Origin, from_data
 from results.report import Carried, Kind, OpSummary, Report
-from results.rules.performance import summarise_speedups
 from results.runs import Run
+from results.store.cells import Rows, cells_of, is_alike, summary_of
 from results.store.database import Database, chunks, is_among
 from results.store.runs import finding_of, run_of
-from results.store.states import State, advance, is_on, is_wrong, line_sets, line_to, state_at, totals
+from results.store.states import State, advance, is_on, is_wrong, line_sets, line_to, state_at
 from results.store.tables import findings, fixes, runs, snapshots, sources, trends
 
 RECENT_POINTS = 30  # A trend has each of the latest runs, and before them those with a snapshot.
-ORIGINS = {origin.value: origin for origin in Origin}
-NOTHING = [None] * 9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,12 +30,9 @@ class Overview:
     runs: dict[int, Run]  # It, and those that the cells come from.
     finished: dict[int, datetime]  # When each of those did.
     devices: list[DeviceSummary]
+    ops: list[str]  # All of them, even where only some have cells.
     cells: dict[tuple[str, str], Cell]  # By op and device.
     selection_misses: int  # Of all sweeps in the line.
-
-    @cached_property
-    def ops(self) -> list[str]:
-        return sorted({op for op, _ in self.cells})
 
     def is_stale(self, run_id: int) -> bool:
         """Whether the branch has long moved on from the figures of that run."""
@@ -89,26 +83,38 @@ class Overviews:
 
     def at(self, run_id: int) -> Overview:
         with self._database.read() as connection:
-            run = run_of(connection.execute(select(runs.c.id, runs.c.request).where(runs.c.id == run_id)).one())
-            imports = _runs(connection, (runs.c.library == run.library) & runs.c.imported)[0]
-            # What the farm measured itself goes before what was imported, and the run asked for before all.
-            by_date = sorted(imports, key=lambda number: (number == run_id, imports[number].head.time, number))
-            rows = advance(connection, State(), by_date).cells
-            state = State() if run.imported else state_at(connection, run_id)
-            rows |= {device: rows.get(device, {}) | own for device, own in state.cells.items()}
-            cells = _cells(rows)
-            used = {n for c in cells.values() for n in (c.run, c.accuracy_run, c.speed_run, c.coverage_run) if n}
-            seen, finished = _runs(connection, is_among(connection, runs.c.id, [run_id, *used]))
-        environments = _environments(state)
-        devices = [_device(device, own, environments.get(device)) for device, own in rows.items() if own]
-        return Overview(
-            run=run,
-            runs=seen,
-            finished=finished,
-            devices=sorted(devices, key=lambda each: (list(Origin).index(each.origin), each.device)),
-            cells=cells,
-            selection_misses=state.misses,
-        )
+            run, state = _standing(connection, run_id)
+            return _overview(connection, run, state, state.cells)
+
+    def of_op(self, run_id: int, op: str | None) -> Overview:
+        """With the cells of one op only: this one if it is known, or else one that fails, or else the first."""
+        with self._database.read() as connection:
+            run, state = _standing(connection, run_id)
+            if not any(op in own for own in state.cells.values()):
+                rows = [each for own in state.cells.values() for each in own.items()]
+                failing = (name for name, (_, _, accuracy, _, _) in rows if accuracy and accuracy[2])
+                op = next(failing, None) or min((name for name, _ in rows), default=None)
+            shown = {device: {op: own[op]} for device, own in state.cells.items() if op in own}
+            return _overview(connection, run, state, shown)
+
+    def differing(self, a: int, b: int, least_change: float) -> tuple[Overview, Overview]:
+        """With only the cells that differ between the two runs, in accuracy, coverage or speedup."""
+        with self._database.read() as connection:
+            (run_a, state_a), (run_b, state_b) = _standing(connection, a), _standing(connection, b)
+            same = {
+                (op, device)
+                for device, own in state_a.cells.items()
+                for op, row in own.items()
+                if (other := state_b.cells.get(device, {}).get(op)) and is_alike(row, other, least_change)
+            }
+
+            def rest(state: State) -> Rows:
+                return {
+                    d: {op: row for op, row in own.items() if (op, d) not in same} for d, own in state.cells.items()
+                }
+
+            before = _overview(connection, run_a, state_a, rest(state_a))
+            return before, _overview(connection, run_b, state_b, rest(state_b))
 
     def speedups(self, run_id: int, dtype: str | None) -> tuple[dict[tuple[str, str], float], dict[str, Environment]]:
         """By op and device, with each device's environment. It takes half the time of a whole overview."""
@@ -168,7 +174,7 @@ class Overviews:
         run = report.run
         with self._database.read() as connection:
             rows = {device: own for device, own in state_at(connection, run.id).cells.items() if device in run.vendors}
-            cells = [cell for _, cell in sorted(_cells(rows).items()) if cell.run != run.id]
+            cells = [cell for _, cell in sorted(cells_of(rows).items()) if cell.run != run.id]
             seen = _runs(connection, is_among(connection, runs.c.id, list({cell.run for cell in cells})))[0]
         return replace(report, carried=tuple(carried(cell.summary, seen[cell.run], run) for cell in cells))
 
@@ -179,6 +185,35 @@ def carried(summary: OpSummary, then: Run, now: Run) -> Carried:
         commit=then.head.sha,
         commits_ago=max(0, now.head.depth - then.head.depth),
         seconds_ago=max(0, (now.head.time - then.head.time).total_seconds()),
+    )
+
+
+def _standing(connection: Connection, run_id: int) -> tuple[Run, State]:
+    run = run_of(connection.execute(select(runs.c.id, runs.c.request).where(runs.c.id == run_id)).one())
+    imports = _runs(connection, (runs.c.library == run.library) & runs.c.imported)[0]
+    # What the farm measured itself goes before what was imported, and the run asked for before all.
+    by_date = sorted(imports, key=lambda number: (number == run_id, imports[number].head.time, number))
+    rows = advance(connection, State(), by_date).cells
+    state = State() if run.imported else state_at(connection, run_id)
+    rows |= {device: rows.get(device, {}) | own for device, own in state.cells.items()}
+    return run, replace(state, cells=rows)
+
+
+def _overview(connection: Connection, run: Run, state: State, shown: Rows) -> Overview:
+    """Making cells takes as long as reading the state, so a page asks for those that it shows."""
+    cells, environments = cells_of(shown), _environments(state)
+    devices = [summary_of(device, own, environments.get(device)) for device, own in state.cells.items() if own]
+    used = {n for c in cells.values() for n in (c.run, c.accuracy_run, c.speed_run, c.coverage_run) if n}
+    wanted = {run.id, *used, *(each.last_run for each in devices)}
+    seen, finished = _runs(connection, is_among(connection, runs.c.id, list(wanted)))
+    return Overview(
+        run=run,
+        runs=seen,
+        finished=finished,
+        devices=sorted(devices, key=lambda each: (list(Origin).index(each.origin), each.device)),
+        ops=sorted(set().union(*state.cells.values())),
+        cells=cells,
+        selection_misses=state.misses,
     )
 
 
@@ -199,66 +234,5 @@ def _troubles(connection: Connection, query: Select[Any]) -> list[Trouble]:
     return [Trouble(id=row.id, finding=finding_of(row), opened_in=row.run, fixed_in=row.fixed_in) for row in rows]
 
 
-def _cells(rows: dict[str, dict[str, list[Any]]]) -> dict[tuple[str, str], Cell]:
-    return {(op, device): _cell(op, device, *row) for device, own in rows.items() for op, row in own.items()}
-
-
-def _cell(op: str, device: str, origin: str, run: int, *jobs: list[Any] | None) -> Cell:
-    accuracy, speed, coverage = (figures or NOTHING for figures in jobs)
-    fallbacks, tolerance_used = accuracy[7:] or (None, None)  # An older snapshot has neither.
-    if is_wrong(accuracy):  # A speedup from an earlier run does not outlive the op's accuracy.
-        speed = [*speed[:2], *NOTHING]
-    summary = OpSummary(
-        op=op,
-        device=device,
-        origin=ORIGINS[origin],
-        passed=accuracy[1],
-        failed=accuracy[2],
-        skipped=accuracy[3],
-        flaky=accuracy[4],
-        unsupported=accuracy[5],
-        status=accuracy[6],
-        fallbacks=None if fallbacks is None else tuple(fallbacks),
-        tolerance_used=tolerance_used,
-        benchmarks=speed[1],
-        speedup=speed[2],
-        worst_speedup=speed[3],
-        statements=coverage[1],
-        executed=coverage[2],
-    )
-    return Cell(
-        summary=summary,
-        run=run,
-        accuracy_run=accuracy[0],
-        speed_run=speed[0],
-        coverage_run=coverage[0],
-        by_dtype=speed[4] or {},
-        bandwidth=speed[5],
-    )
-
-
 def _environments(state: State) -> dict[str, Environment]:
     return {device: from_data(Environment, seen) for device, seen in state.environments.items()}
-
-
-def _device(device: str, rows: dict[str, list[Any]], environment: Environment | None) -> DeviceSummary:
-    right = [row for row in rows.values() if not is_wrong(row[2])]
-    return DeviceSummary(
-        device=device,
-        origin=environment.origin if environment else ORIGINS[next(iter(rows.values()))[0]],
-        environment=environment,
-        ops=len(rows),
-        wrong_ops=len(rows) - len(right),
-        by_dtype=_by_dtype(row[3][4] for row in right if row[3]),
-        last_run=max(row[1] for row in rows.values()),
-        **totals(rows),
-    )
-
-
-def _by_dtype(ops: Iterable[dict[str, float]]) -> dict[str, tuple[float, int]]:
-    speedups = defaultdict(list)
-    for op in ops:
-        for dtype, speedup in op.items():
-            speedups[dtype].append(speedup)
-    commonest = sorted(speedups.items(), key=lambda item: (-len(item[1]), item[0]))
-    return {dtype: (summarise_speedups(own)[0] or 0, len(own)) for dtype, own in commonest}

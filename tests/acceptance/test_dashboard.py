@@ -105,6 +105,7 @@ def test_controls_write_the_address_and_a_wrong_one_says_so(cluster):
             "page=speedups&target=nan&days=1&part-bandwidth=99": "target is a number.*Largest losses",
             "page=coverage&file=src/ops/op_0003.py&line=-1": "line is a number from 1 to.*kernels [0-9]",
             "page=runs&view=commits&a=%00zz": "No run of commit 'zz' has finished",
+            "page=runs&view=commits": r"Speedup, A.*Speedup, B.*op_\d+.*card-",
             "page=runs&view=devices&a=card-c": "Accuracy, card-c.*Accuracy, card-b",
         }.items():
             page.goto(f"{cluster.url}/?library={LIBRARY}&{query}")

@@ -64,6 +64,43 @@ def test_a_state_is_the_same_with_snapshots_and_without(database):
     assert [each.outcome for each in cases] == ["failed"] * cell.summary.failed + ["passed"] * cell.summary.passed
 
 
+def test_an_overview_of_one_op_has_its_cells_of_the_whole(database):
+    generate(database, 60, ops=30)
+    overviews = Overviews(database)
+    whole = overviews.at(62)
+    failing = next(op for (op, _), cell in whole.cells.items() if cell.summary.failed)
+    for asked, shown in [("op_0007", "op_0007"), ("unknown", failing), (None, failing)]:
+        part = overviews.of_op(62, asked)
+        assert part.cells == {key: cell for key, cell in whole.cells.items() if key[0] == shown} != {}
+        assert (part.ops, part.devices) == (whole.ops, whole.devices)
+        assert all(part.runs[cell.run] == whole.runs[cell.run] for cell in part.cells.values())
+
+
+def test_two_runs_differ_in_counts_and_in_speedups_from_the_least_change(database):
+    usual = replace(passing("", 3)[0], benchmarks=1, speedup=2.0, statements=10, executed=8)
+    alike = {"same": {}, "noise": {"speedup": 2.03}, "wrong_before_and_after": {"failed": 1, "speedup": 9.0}}
+    differing = {
+        "fewer_cases": {"passed": 2},
+        "failing": {"failed": 1},
+        "timed_out": {"status": "timeout"},
+        "less_covered": {"executed": 7},
+        "longer": {"statements": 11},
+        "faster": {"speedup": 2.05},
+        "slower": {"speedup": 1.95},
+        "added": {},
+    }
+    ops = sorted(alike | differing)
+    before = [replace(usual, op=op, failed=int(op.startswith("wrong"))) for op in ops if op != "added"]
+    after = [replace(usual, op=op, **(alike | differing)[op]) for op in ops]
+    a = finish(database, RunStore(database).add(run()), None, ops=tuple(before))
+    b = finish(database, RunStore(database).add(run("c")), a, ops=tuple(after))
+
+    overviews = Overviews(database)
+    for number, part in zip((a, b), overviews.differing(a, b, 0.02), strict=True):
+        assert part.cells == {key: cell for key, cell in overviews.at(number).cells.items() if key[0] in differing}
+    assert {op for op, _ in part.cells} == set(differing)
+
+
 def test_a_run_that_is_overtaken_reaches_the_snapshots_after_it(database, monkeypatch):
     monkeypatch.setattr(states, "SNAPSHOT_RUNS", 1)
 
