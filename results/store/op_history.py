@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from sqlalchemy import Connection, func, select
 
-from results.records import CONFORMANCE, Case, JobKind, Outcome, Task, from_data
+from results.records import CONFORMANCE, Case, JobKind, Outcome, Task, from_data, from_json
 from results.report import FAILURES, Finding, Kind
 from results.rules.accuracy import KINDS
 from results.runs import JobState, Side
@@ -140,7 +140,7 @@ class OpHistory:
             return {}
         naming = select(cases).where(cases.c.description.contains(json.dumps(self._op), autoescape=True))
         naming = naming.where(is_among(connection, cases.c.id, list(ended)))
-        named = {row.id: from_data(Case, json.loads(row.description)) for row in connection.execute(naming)}
+        named = {row.id: from_json(Case, row.description) for row in connection.execute(naming)}
         return {
             case.id: CaseState(case=case.id, outcome=ended[number][0], message=ended[number][1])
             for number, case in named.items()

@@ -204,8 +204,7 @@ def _overview(connection: Connection, run: Run, state: State, shown: Rows) -> Ov
     cells, environments = cells_of(shown), _environments(state)
     devices = [summary_of(device, own, environments.get(device)) for device, own in state.cells.items() if own]
     used = {n for c in cells.values() for n in (c.run, c.accuracy_run, c.speed_run, c.coverage_run) if n}
-    wanted = {run.id, *used, *(each.last_run for each in devices)}
-    seen, finished = _runs(connection, is_among(connection, runs.c.id, list(wanted)))
+    seen, finished = _runs(connection, is_among(connection, runs.c.id, [run.id, *used]))
     return Overview(
         run=run,
         runs=seen,
