@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farm.cli.init import guess
+from farm.adoption.guess import guess
 from farm.config.library_file import parse
 from farm.config.toml_file import MAX_BYTES
 from farm.errors import BadInput
