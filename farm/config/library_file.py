@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from farm.config.presets import PRESETS
 from farm.config.toml_file import parse_toml
-from farm.config.validation import Table, check, errors_in, expected, validate
+from farm.config.validation import Table, check, errors_in, expected, matching, validate
 from farm.config.value_types import Amount, Name, Stripped, Texts, Variables, whole_number
 from results.model.replays import CHECKS
 from results.model.settings import Conformance, Replay, Settings
@@ -113,6 +113,11 @@ SYNTAXES: dict[str, Any] = {
         Stripped,
         check(lambda name: all(map(str.isidentifier, name.split(".")))),
         expected('a Python name, like "mylib.ops"'),
+    ],
+    "patterns by op": Annotated[
+        dict[Annotated[str, matching(r"\w[\w.+-]{0,199}")], Texts],
+        expected('a table of op names with their other names, like { rms_norm = ["fast_rms_norm"] }'),
+        AfterValidator(lambda names: tuple(names.items())),
     ],
     "torch names by op": Annotated[
         dict[str, Texts],

@@ -18,14 +18,14 @@ from farm.git.repository import Repository
 from farm.planning.selection.impact import LOADED, Impact, Placer
 from farm.planning.selection.select import Selector
 from farm.planning.sizing import expected_seconds
-from jobs.probe.ops import TEST_FILE, op_of_file
+from jobs.probe.ops import TEST_FILE, final_names, op_of_file
 from results.model.cases import Outcome
 from results.model.grouping import group_values
 from results.model.job_kinds import JobKind
 from results.model.plans import Plan
 from results.model.reports import Finding
 from results.model.runs import Comparison, Narrowing, Run, Side
-from results.model.settings import fewer_conformance_checks, ignore_entry, is_inside, replay_entries
+from results.model.settings import fewer_conformance_checks, ignore_entry, ignore_ops_entry, is_inside, replay_entries
 from results.rules.line_coverage import CommitSource
 from results.store.observations import Function, Observation, Observed
 from results.wording import some
@@ -97,7 +97,7 @@ class Planner:
         if suite not in self._new_ops:
             edited = [impact.with_edited_tests for impact in self._impacts_since(run.base.tree).values()]
             ops = set() if None in edited else {op for own in edited for op in own or ()}
-            is_all_new = absent_ops(self._repository, run.base.tree, run.root, suite, ops) == ops
+            is_all_new = absent_ops(self._repository, run.base.tree, run.root, suite, ops, run.settings) == ops
             self._new_ops[suite] = ops if is_all_new else set()
         return self._new_ops[suite]
 
@@ -136,6 +136,11 @@ class Planner:
                 if ops := tuple(sorted({op for impact in impacts for op in impact.reasons})):
                     effect = f"a change to {some(ignored, 3)} will run no tests"
                     yield Narrowing(entry=ignore_entry(pattern), ops=ops, effect=effect)
+        # A new name can also hide an op, if an old pattern matches it.
+        named = self._selector.graph(run.head.tree) if after.ignore_ops else None
+        for pattern in after.ignore_ops:
+            if named and (ops := named.ops_left_out_by(after.op_names, pattern)):
+                yield Narrowing(entry=ignore_ops_entry(pattern), ops=ops, effect=f"{some(ops)} will not be tested")
         for entry, ops in fewer_conformance_checks(run.settings, after):
             yield Narrowing(entry=entry, ops=ops, effect="fewer runs will check ops against torch")
         for entry, ops in replay_entries(after).items():
@@ -170,6 +175,8 @@ class Planner:
     def _notes(self, plans: Mapping[str, Plan]) -> Iterator[str]:
         if not self._run.base:
             return
+        if ignored := sorted({op for each in self._impacts_since(self._run.base.tree).values() for op in each.ignored}):
+            yield f"The change also affects tests that `ignore_ops` leaves out: {some(ignored)}."
         for device in plans:
             if skipped := self._always_skipped(self._run.base.tree, device):
                 yield f"Left out on {device}, where all their cases were skipped when they last ran: {some(skipped)}."
@@ -190,7 +197,8 @@ def check_op_names(repository: Repository, run: Run) -> None:
     trees = [commit.tree for commit in (run.head, run.base) if commit]
     unknown = {op for plan in run.plans.values() for op in plan.required}
     # Most ops have a test file named after them, and then the library need not be parsed.
-    unknown -= {op_of_file(path) for path in repository.files(run.head.tree) if TEST_FILE.search(path)}
+    by_file = (op_of_file(path) for path in repository.files(run.head.tree) if TEST_FILE.search(path))
+    unknown -= set(final_names(by_file, run.settings.op_names, run.settings.ignore_ops))
     selector, known = Selector(repository, run.root, run.settings, home(), run.base_settings), set[str]()
     for tree in trees if unknown else ():
         graph = selector.graph(tree)

@@ -13,7 +13,7 @@ import pytest
 from .events import describe_error, failure, send
 from .identity import canonical, digest, numbered, printable
 from .library_imports import LibraryImports
-from .ops import markers_in_text, op_of_file, ops_of_markers
+from .ops import final_names, markers_in_text, op_of_file, ops_of_markers
 from .protocol import CasesCollected, CaseStarted, ImportSucceeded, ProbeCase, PytestRequest, SuiteRequest
 from .seeds import ImportSeeds
 
@@ -115,7 +115,7 @@ class Collection:
 
     def _ops(self, file: str, markers: list[str], library_names: set[str]) -> list[str]:
         by_marker = self._request.ops_by_marker and ops_of_markers(markers, self._request.ignore_markers, library_names)
-        return by_marker or [op_of_file(file)]
+        return final_names(by_marker or [op_of_file(file)], self._request.op_names, self._request.ignore_ops)
 
     def _select(self, items: list[Any]) -> list[Any]:
         """Returns the items that this process runs: the requested cases and, if asked for, those that precede them."""
@@ -139,7 +139,7 @@ class Collection:
 
     def _is_for_this_process(self, case: ProbeCase) -> bool:
         request, ops = self._request, set(case.ops)
-        if request.ops is not None and ops.isdisjoint(request.ops):
+        if not ops or (request.ops is not None and ops.isdisjoint(request.ops)):  # `ignore_ops` leaves a case no op.
             return False
         if not ops.isdisjoint(request.without_ops) or (request.with_ops and ops.isdisjoint(request.with_ops)):
             return False

@@ -1,8 +1,10 @@
 """Decides which ops a test belongs to, from its markers or its file's name. The planner uses this too."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import PurePath
+from typing import Any
 
 # Markers that never name an op: those of pytest and its common plugins, and the usual categories.
 NOT_OPS = frozenset(
@@ -28,6 +30,16 @@ def ops_of_markers(markers: Iterable[str], ignored: Collection[str], library_nam
     """
     candidates = sorted({marker for marker in markers if marker not in NOT_OPS and marker not in ignored})
     return [marker for marker in candidates if marker in library_names] or candidates
+
+
+def final_names(ops: Iterable[str], op_names: Iterable[Sequence[Any]], ignore_ops: Collection[str]) -> list[str]:
+    """Applies the settings `op_names` and `ignore_ops` to the names that markers or files give."""
+
+    def matches(op: str, patterns: Iterable[str]) -> bool:
+        return any(fnmatchcase(op, pattern) for pattern in patterns)
+
+    renamed = {op: next((name for name, patterns in op_names if matches(op, patterns)), op) for op in ops}
+    return sorted({new for old, new in renamed.items() if not (matches(old, ignore_ops) or matches(new, ignore_ops))})
 
 
 def markers_in_text(text: str) -> list[str]:

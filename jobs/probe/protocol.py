@@ -123,6 +123,8 @@ class PytestRequest(SuiteRequest):
     arguments: Sequence[str] = ()
     ops_by_marker: bool = True  # Otherwise a test's file names its op.
     ignore_markers: Sequence[str] = ()
+    op_names: Sequence[tuple[str, Sequence[str]]] = ()
+    ignore_ops: Sequence[str] = ()
     reference_first: bool = False  # Calls of `do_bench` come in pairs: first for torch, then for the op.
 
     # Which cases to run.

@@ -4,10 +4,10 @@ Importing all test files of a large library takes far longer than testing one op
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from jobs.probe.ops import NOT_OPS, TEST_FILE, markers_in_text, op_of_file
+from jobs.probe.ops import NOT_OPS, TEST_FILE, final_names, markers_in_text, op_of_file
 from results.model.settings import Settings, is_inside
 
 COMPUTED_MARKERS = re.compile(r"add_marker|getattr\(\s*(pytest\.)?mark\b|\bmark\.__getattr__")
@@ -16,6 +16,7 @@ MAX_BYTES = 16 * 2**20
 
 class SuiteFiles:
     def __init__(self, root: Path, paths: Sequence[str], ignore: Sequence[str], settings: Settings) -> None:
+        self._settings = settings
         self._ops: dict[str, set[str]] = {}
         self._computed_markers: set[str] = set()  # Test files whose text does not show all of their markers.
         self._shared_markers: set[str] = set()
@@ -51,12 +52,19 @@ class SuiteFiles:
 
     def unneeded(self, ops: Collection[str] | None) -> set[str]:
         """Returns the test files that certainly hold no case of these ops."""
-        if ops is None or self._all_needed or not self._shared_markers.isdisjoint(ops):
+        if self._all_needed or (ops is None and not self._settings.ignore_ops):
+            return set()
+
+        def is_wanted(names: Iterable[str]) -> bool:
+            return any(ops is None or op in ops for op in self._named(names))
+
+        if ops is not None and is_wanted(self._shared_markers):
             return set()
         return {
             file
             for file, markers in self._ops.items()
-            if markers.isdisjoint(ops) and op_of_file(file) not in ops and file not in self._computed_markers
+            if not is_wanted([*markers, op_of_file(file), *(self._shared_markers if ops is None else ())])
+            and file not in self._computed_markers
         }
 
     def all_ops(self) -> list[str]:
@@ -67,4 +75,7 @@ class SuiteFiles:
         return bool(files) and len(files) == len(self._ops)
 
     def ops_of(self, files: Collection[str]) -> list[str]:
-        return sorted({op for file in files for op in self._ops[file] or [op_of_file(file)]})
+        return self._named({op for file in files for op in self._ops[file] or [op_of_file(file)]})
+
+    def _named(self, names: Iterable[str]) -> list[str]:
+        return final_names(names, self._settings.op_names, self._settings.ignore_ops)

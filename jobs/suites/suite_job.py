@@ -72,6 +72,8 @@ class SuiteJob:
             arguments=settings.test_args,
             ops_by_marker=settings.ops == "marker",
             ignore_markers=settings.ignore_markers,
+            op_names=settings.op_names,
+            ignore_ops=settings.ignore_ops,
             reference_first=settings.do_bench == "reference-first",
             ops=task.ops,
             without_ops=task.without,

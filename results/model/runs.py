@@ -152,7 +152,8 @@ class Run:
             )
             settings = replace(settings, tests=tests, benchmarks=benchmarks)
         elif variant is Variant.NEW_SETTINGS and self.next_settings:  # Ops must keep their names to be compared.
-            settings = replace(self.next_settings, ops=settings.ops, ignore_markers=settings.ignore_markers)
+            naming = {key: getattr(settings, key) for key in ("ops", "ignore_markers", "op_names", "ignore_ops")}
+            settings = replace(self.next_settings, **naming)
         return replace(settings, name=self.library)
 
     @property

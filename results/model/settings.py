@@ -61,6 +61,9 @@ class Settings:
     ops: Annotated[str, Literal["marker", "file"]] = "marker"  # Where the name of a test case's op comes from.
     timeout: Annotated[float, "seconds"] = 300  # For one test case.
     ignore_markers: Texts = ()  # pytest markers that are not names of ops.
+    # Each op with patterns for the other names that markers or files give it. This renames ops, and merges them.
+    op_names: Annotated[tuple[tuple[str, tuple[str, ...]], ...], "patterns by op"] = ()
+    ignore_ops: Texts = ()  # Patterns for the ops whose tests and benchmarks never run.
     # Kinds of finding that make the verdict "regressed", although by default they only warn.
     fail_on: Annotated[tuple[str, ...], "warning kinds"] = ()
     test_args: Texts = ()  # Extra pytest options for `tests`.
@@ -90,7 +93,8 @@ def selection_entries(settings: Settings) -> set[str]:
     """The entries that can keep later commits from being tested, written as a finding quotes them."""
     conformance = settings.conformance or Conformance(when="never")
     unchecked = (_unchecked_entry(op) for op, names in conformance.ops if not names)
-    return {*map(ignore_entry, settings.ignore), _when_entry(conformance), *unchecked, *replay_entries(settings)}
+    ignored = {*map(ignore_entry, settings.ignore), *map(ignore_ops_entry, settings.ignore_ops)}
+    return {*ignored, _when_entry(conformance), *unchecked, *replay_entries(settings)}
 
 
 def replay_entries(settings: Settings) -> dict[str, tuple[str, ...]]:
@@ -102,6 +106,10 @@ def replay_entries(settings: Settings) -> dict[str, tuple[str, ...]]:
 
 def ignore_entry(pattern: str) -> str:
     return f'ignore = ["{pattern}"]'
+
+
+def ignore_ops_entry(pattern: str) -> str:
+    return f'ignore_ops = ["{pattern}"]'
 
 
 def fewer_conformance_checks(before: Settings, after: Settings) -> Iterator[tuple[str, tuple[str, ...]]]:

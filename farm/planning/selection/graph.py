@@ -18,6 +18,7 @@ from farm.planning.selection.names import MODULE, WHOLE, Names, Node, imported
 from farm.planning.selection.outline import AUTOUSE, EFFECT, ENTRY, FUNCTION, IMPORT, KERNEL, TABLE, Outline, Unit
 from farm.planning.selection.references import OWN_MODULE
 from farm.planning.selection.tests import UNKNOWN_OP, find_tests
+from jobs.probe.ops import final_names
 from results.model.grouping import group_values
 
 FEW_OPS = 10  # Code that more than this many ops depend on counts as shared code.
@@ -72,7 +73,14 @@ class Graph:
         self._dispatching: dict[str, list[Node]] = defaultdict(list)  # Tests, by each torch function that they call.
         self._ops_by_torch_name = group_values((key, op) for op in op_list for key in op_list[op].stands_for)
 
-        self._test_ops = dict(find_tests(files, self._suite, self.names, layout.settings))
+        # The names that markers and files give, before the settings rename ops or leave them out.
+        self.written_ops = dict(find_tests(files, self._suite, self.names, layout.settings))
+        naming = layout.settings.op_names, layout.settings.ignore_ops
+        written = {op for ops in self.written_ops.values() for op in ops} - {UNKNOWN_OP}
+        self._final = {op: final_names([op], *naming) for op in written} | {UNKNOWN_OP: [UNKNOWN_OP]}
+        self._test_ops = {
+            node: [op for each in ops for op in self._final[each]] for node, ops in self.written_ops.items()
+        }
         self.ops = {op for ops in self._test_ops.values() for op in ops} - {UNKNOWN_OP}
         tests = (ops for (_, name), ops in self._test_ops.items() if name != MODULE)
         self.ops_with_test_functions = {op for ops in tests for op in ops} - {UNKNOWN_OP}
@@ -80,7 +88,8 @@ class Graph:
         self.tested_ops = {
             op for (path, _), ops in self._test_ops.items() if not layout.is_benchmark(path) for op in ops
         }
-        self._by_name = {op_name(op): op for op in sorted(self.ops)}
+        self._by_name = {op_name(old): new for old in sorted(written) for new in self._final[old]}
+        self._by_name |= {op_name(op): op for op in sorted(self.ops)}
         self._registries = set(self._find_registries())
         self._modules_as_values: list[tuple[Node, str]] = []
         for path, whole in files.items():
@@ -117,6 +126,15 @@ class Graph:
             op for op in through_tools if not self.op_list or op.lstrip("_") in self.op_list
         }
         return found
+
+    def ignored_ops(self, nodes: Iterable[Node]) -> set[str]:
+        """The ops that these nodes test, and that `ignore_ops` leaves out."""
+        return {op for node in nodes for op in self.written_ops.get(node, ()) if not self._final[op]}
+
+    def ops_left_out_by(self, op_names: tuple[tuple[str, tuple[str, ...]], ...], pattern: str) -> tuple[str, ...]:
+        """The ops that are tested now, and would lose tests under these names with this entry of `ignore_ops`."""
+        lost = {op for old, new in self._final.items() if not final_names([old], op_names, [pattern]) for op in new}
+        return tuple(sorted(lost - {UNKNOWN_OP}))
 
     def _tested_through(self, nodes: Iterable[Node]) -> set[str]:
         return {op for node in _reachable(nodes, self._users_of) for op in self._test_ops.get(node, ())}

@@ -60,6 +60,7 @@ class Impact:
     reasons: dict[str, tuple[tuple[int, int], str]] = field(default_factory=dict)  # Each op's best rank and reason.
     untested: set[str] = field(default_factory=set)  # Changed ops for which no test was found.
     changed: set[str] = field(default_factory=set)  # Ops whose own code changed, and not just shared code.
+    ignored: set[str] = field(default_factory=set)  # Affected ops that `ignore_ops` leaves out.
     with_edited_tests: Set[str] | None = frozenset()  # Ops whose tests changed. None means all ops.
     known: Set[str] = frozenset()  # All the ops that the tests name.
     everything: str | None = None  # Why every op is selected, if some change could not be placed.
@@ -228,6 +229,7 @@ class Placer:
             self._select_all(f"{trigger}, and tests with computed markers use it")
             return True
         reach.dynamic_ops.discard(UNKNOWN_OP)
+        self._impact.ignored |= (ignored := self.graph.ignored_ops(reach.nodes))
         width = len(reach.ops) + len(seen)
         for op, steps in reach.ops.items():
             self._impact.add(op, (width, steps), trigger.as_dependency if steps else str(trigger))
@@ -236,7 +238,7 @@ class Placer:
         for op in reach.dynamic_ops:
             self._impact.add(op, GUESS, f"{trigger}, and this op's tests may look that up by name")
         if self.graph.tested_ops.isdisjoint([*reach.ops, *seen]):
-            return self._note_untested(reach, trigger) or bool(width)
+            return self._note_untested(reach, trigger) or bool(width or ignored)
         return True
 
     def _own_ops(self, path: str, reach: Reach) -> set[str]:
