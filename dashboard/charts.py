@@ -88,6 +88,29 @@ def over_commits(library: str, samples: Sequence[BenchmarkPoint], least_change: 
     _draw("speedup" if speedup else "time", traces, layout, library=library)
 
 
+def peak_memory(library: str, samples: Sequence[BenchmarkPoint]) -> None:
+    """Plots a case's peak memory beside its reference's. Memory has no noise, so it is drawn as steps."""
+
+    def trace(name: str, sizes: Sequence[tuple[BenchmarkPoint, int | None]], **look: Any) -> dict[str, Any]:
+        rows = [
+            (at.commit.time, size / 2**20, at.run, f"<b>{wording.size(size)}</b><br>{_commit(at.commit)}")
+            for at, size in sizes
+            if size is not None
+        ]
+        return _series(name, rows, **{"mode": "lines+markers"} | look)
+
+    own = [(at, at.peak_bytes) for at in samples]
+    references = [(at, at.reference_peak_bytes) for at in samples]
+    rises = [(at, at.peak_bytes) for at in samples if at.is_more_memory]
+    traces = [
+        trace("reference", references, line={"color": GREY, "dash": "dash", "width": 1.5, "shape": "hv"}),
+        trace("op", own, line={"color": BLUE, "width": 2, "shape": "hv"}),
+        trace("confirmed rise", rises, mode="markers", marker={"color": RED, "size": 10, "symbol": "x"}),
+    ]
+    axis = {"ticksuffix": " MiB", "rangemode": "tozero"}
+    _draw("memory", traces, {"yaxis": axis, "xaxis": _dates(traces), "height": 230}, library=library)
+
+
 def errors(library: str, samples: Sequence[ErrorSample]) -> None:
     """Plots the share of the tolerance that the op's tests use, on a log axis.
 

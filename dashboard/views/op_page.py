@@ -1,4 +1,4 @@
-"""The Op page: one op's figures on each device, its times over commits, its benchmarks and its accuracy cases."""
+"""The Op page: one op's figures on each device, its times and memory over commits, its benchmarks and its cases."""
 
 from collections import defaultdict
 
@@ -185,9 +185,9 @@ def _over_commits(
         }
         return empty("No timing history", why.get(own.origin, "Add a benchmark for this op to get one."))
     cases = [each.case for each in benchmarks if each.device_us]
-    slowdowns = [each.finding for each in tracked_findings if each.finding.kind is Kind.SLOWDOWN]
-    slower = {each.case for each in slowdowns if each.device == own.device}
-    default = next((each for each in timed if each.case in slower), timed[0])
+    found = [each.finding for each in tracked_findings if each.finding.kind in (Kind.SLOWDOWN, Kind.MORE_MEMORY)]
+    worse = {each.case for each in found if each.device == own.device}
+    default = next((each for each in timed if each.case in worse), timed[0])
     case = scope.params.select("case", "Benchmark case", cases, default.case, width="stretch")
     reference_us = {each.case: each.reference_us for each in timed}
     samples = history.samples(scope.run.id, own.device, case)
@@ -203,6 +203,9 @@ def _over_commits(
                     else "This benchmark times no reference, such as torch's own op."
                 )
                 empty("This case has no speedup", why_not)
+    if any(each.peak_bytes is not None for each in samples):
+        write(div(tag("h3", "Peak memory"), muted("What one call holds at once, without its inputs"), style="heading"))
+        charts.peak_memory(scope.library, samples)
 
 
 def _cases(scope: Scope, history: OpHistory, cell: Cell) -> None:

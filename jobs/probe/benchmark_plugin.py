@@ -185,6 +185,7 @@ class BenchmarkPlugin:
         if call.samples and self._pending.samples:
             call.samples["reference_us"] = self._pending.samples["device_us"]
             call.samples["reference_host_us"] = self._pending.samples["host_us"]
+            call.samples["reference_peak_bytes"] = self._pending.samples["peak_bytes"]
         self._pending = None
         self._send(call)
         return call
@@ -215,6 +216,7 @@ def _clearing_grads(fn: Call, tensors: list[Any] | None) -> Call:
             tensor.grad = None
         return fn()
 
+    vars(call)["grad_to_none"] = tensors  # For `peak_bytes`.
     return call if tensors else fn
 
 

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from .device import card_module, synchronize
+from .memory import peak_bytes
 
 ROUNDS = 5
 MAX_CALLS = 20
@@ -66,7 +67,7 @@ class Timer:
         return hold
 
     def time(self, fn: Call, reference: Call | None) -> dict[str, Any]:
-        """Times `fn` and its reference in alternating rounds, and returns the fields of `Samples`."""
+        """Times `fn` and its reference in alternating rounds, measures their memory, and returns `Samples`' fields."""
         is_cpu = self._device == "cpu"
         flush = None if is_cpu else self._flush_buffer()
         device_round = self._event_round if self.has_events else self._clock_round
@@ -80,7 +81,12 @@ class Timer:
             if reference and theirs:
                 reference_us.append(device_round(reference, flush, *theirs))
         samples = {"process": self._process, "device_us": device_us, "host_us": host_us, "reference_us": reference_us}
-        return samples | {"reference_host_us": [theirs[1]] if theirs and not is_cpu else []}
+        return samples | {
+            "reference_host_us": [theirs[1]] if theirs and not is_cpu else [],
+            # Memory comes last, when the workspaces that only a first call allocates exist.
+            "peak_bytes": peak_bytes(fn, self._device),
+            "reference_peak_bytes": peak_bytes(reference, self._device) if reference else None,
+        }
 
     def _flush_buffer(self) -> Any:
         return torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device=self._device)

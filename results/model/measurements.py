@@ -24,6 +24,8 @@ class Samples:
     host_us: tuple[float, ...]  # Empty where the host is the device.
     reference_us: tuple[float, ...] = ()  # The reference's device time, from the same rounds.
     reference_host_us: tuple[float, ...] = ()
+    peak_bytes: int | None = None  # The most memory that one call holds at once, apart from its inputs.
+    reference_peak_bytes: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,6 +31,7 @@ class Kind(StrEnum):
     LOST_TEST = "lost-test"
     SLOWDOWN = "slowdown"
     MORE_WORK = "more-work"
+    MORE_MEMORY = "more-memory"
     DRIFT = "drift"
     WEAK_TEST = "weak-test"
     CHANGED_TEST = "changed-test"
@@ -94,6 +95,7 @@ class Finding:
     excuse: str | None = None  # Who accepted or quarantined it, and why. It is not stored, as decisions can come later.
     excused_as: Excuse | None = None  # The kind of that decision.
     baseline: Work | None = None  # For more work, the base's counts.
+    base_peak_bytes: int | None = None  # For more memory.
     slowdown: Slowdown | None = None
     closeness: tuple[Closeness, ...] = ()  # For drift, the base's errors and tolerances.
     fell_back: bool = False  # For a lost test: it still passes, but launches no kernel any more.
@@ -198,6 +200,8 @@ class Benchmark:
     caller_speedup: float | None = None  # By host time. Only where that is longer than device time.
     gigabytes_per_second: float | None = None
     teraflops: float | None = None
+    peak_bytes: int | None = None
+    reference_peak_bytes: int | None = None
     launches: int | None = None
     bytes_moved: int | None = None
     torch_ops: int | None = None

@@ -34,6 +34,9 @@ class BenchmarkPoint:
     device_us: float
     speedup: float | None
     is_slowdown: bool  # Paired timing confirmed a slowdown of this case in this run.
+    peak_bytes: int | None = None
+    reference_peak_bytes: int | None = None
+    is_more_memory: bool = False  # This run proved that the case's peak memory rose.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,14 +62,15 @@ class OpHistory:
         self._op = op
 
     def samples(self, run_id: int, device: str, case: str) -> list[BenchmarkPoint]:
-        """Returns a benchmark case's times up to this run, the oldest first."""
+        """Returns a benchmark case's times and peak memory up to this run, the oldest first."""
         same = [timings.c[name] == benchmarks.c[name] for name in ("run", "op", "device")]
         environment = select(timings.c.environment).where(*same).scalar_subquery().label("environment")
         query = select(benchmarks.c.run, benchmarks.c.cases, runs.c.request, environment).join(runs)
         query = query.where(benchmarks.c.op == self._op, benchmarks.c.device == device)
         query = query.where(is_in(history_to(run_id), benchmarks.c.run))
-        slowdowns = select(findings.c.run, findings.c.rest).filter_by(kind=Kind.SLOWDOWN, op=self._op, device=device)
-        slower = {row.run for row in self._database.rows(slowdowns) if row.rest["case"] == case}
+        worse = select(*findings.c["run", "kind", "rest"]).filter_by(op=self._op, device=device)
+        worse = worse.where(findings.c.kind.in_([Kind.SLOWDOWN, Kind.MORE_MEMORY]))
+        found = {(row.run, row.kind) for row in self._database.rows(worse) if row.rest["case"] == case}
         return [
             BenchmarkPoint(
                 run=row.run,
@@ -74,7 +78,10 @@ class OpHistory:
                 environment=row.environment or "",
                 device_us=own["device_us"],
                 speedup=own.get("speedup"),
-                is_slowdown=row.run in slower,
+                is_slowdown=(row.run, Kind.SLOWDOWN) in found,
+                peak_bytes=own.get("peak_bytes"),
+                reference_peak_bytes=own.get("reference_peak_bytes"),
+                is_more_memory=(row.run, Kind.MORE_MEMORY) in found,
             )
             for row in reversed(self._database.rows(query.order_by(benchmarks.c.run.desc()).limit(MAX_RUNS)))
             if (own := next((each for each in records(row.cases) if each["case"] == case), {})).get("device_us")

@@ -14,6 +14,7 @@ from results.model.reports import Finding, Kind
 from results.model.runs import Run
 from results.rules.analysis import Analysis
 from results.rules.drift import drift
+from results.rules.memory import has_risen, more_memory
 from results.rules.performance import added_work, more_work
 from results.rules.slowdowns import is_gone, slowdowns
 
@@ -57,6 +58,12 @@ def _slowdown_is_fixed(analysis: Analysis, finding: Finding) -> bool:
 def _added_work_is_gone(analysis: Analysis, finding: Finding) -> bool:
     now = analysis.measurements.get(finding.case)
     return bool(now and now.work and finding.baseline and not added_work(now.work, finding.baseline))
+
+
+def _added_memory_is_gone(analysis: Analysis, finding: Finding) -> bool:
+    now = analysis.measurements.get(finding.case)
+    peak = now.samples.peak_bytes if now and now.samples else None
+    return peak is not None and not has_risen(finding.base_peak_bytes or 0, peak)
 
 
 def _lines_are_executed(analysis: Analysis, finding: Finding) -> bool:
@@ -125,6 +132,15 @@ FINDING_KINDS = {
         jobs=(JobKind.PERFORMANCE,),
         find=lambda analysis: more_work(analysis.comparison),
         is_fixed=_added_work_is_gone,
+        can_accept=True,
+        accumulates=True,
+    ),
+    Kind.MORE_MEMORY: FindingKind(
+        title="More memory",
+        noun="more-memory finding",
+        jobs=(JobKind.PERFORMANCE,),
+        find=lambda analysis: more_memory(analysis.comparison),
+        is_fixed=_added_memory_is_gone,
         can_accept=True,
         accumulates=True,
     ),

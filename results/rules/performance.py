@@ -51,6 +51,8 @@ def benchmarks(
                 caller_speedup=None if is_withheld else caller_speedup,
                 gigabytes_per_second=_ratio(first.bytes and first.bytes / 1e3, device_us),
                 teraflops=_ratio(first.flops and first.flops / 1e6, device_us),
+                peak_bytes=first.samples.peak_bytes if first.samples else None,
+                reference_peak_bytes=first.samples.reference_peak_bytes if first.samples else None,
                 launches=first.work.launches if first.work else None,
                 bytes_moved=first.work.bytes_moved if first.work else None,
                 torch_ops=len(first.work.torch_ops) if first.work else None,
