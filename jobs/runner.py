@@ -19,6 +19,7 @@ from jobs.processes.isolation import Isolation
 from jobs.processes.library_python import START_SECONDS
 from jobs.processes.pool import Pool
 from jobs.processes.supervisor import ReportResults, read_tail
+from jobs.processes.toolchain import describe
 from jobs.suites.suite_job import SuiteJob
 from jobs.workspaces import checkout, disk
 from jobs.workspaces.caches import Caches
@@ -74,8 +75,13 @@ class Runner:
             self.is_isolated = bool(self._isolation and self._environment)
         return self._environment
 
-    def run(self, lease: Lease, source: checkout.FileSource, report: ReportResults) -> None:
-        """Runs a job, and passes its results to `report` as they arrive. Raises `JobFault` if it cannot be done."""
+    def run(
+        self, lease: Lease, source: checkout.FileSource, report: ReportResults, base: "Runner | None" = None
+    ) -> None:
+        """Runs a job, and passes its results to `report` as they arrive. Raises `JobFault` if it cannot be done.
+
+        `base` is the runner of the base's toolchain, for a paired job that compares two toolchains.
+        """
         workspace = self._last_used = (lease.untrusted and self._forks) or self._trusted
 
         def checked_report(results: Results) -> None:
@@ -93,7 +99,9 @@ class Runner:
                 self._run = lease.run
                 job = self._job(lease, pool, checked_report)
                 self._check_out(job, source)
-                if lease.task.paired:
+                if base:
+                    job.base_job = base._as_base(lease, source, checked_report)
+                elif lease.task.paired:
                     self._check_out(replace(job, checkout=job.checkout.with_name(BASE)), source, base=True)
                 elif job.processes > 1 and not (lease.is_base or lease.task.variant or workspace.is_confined):
                     self._import_ahead(job, source)
@@ -115,6 +123,14 @@ class Runner:
         caches = Caches.of(workspace.caches, name, self.environment())
         base = folder.with_name(BASE) if lease.task.paired else None
         return RUNNERS[lease.task.kind](lease, self._slot, pool, caches, folder, base, report)
+
+    def _as_base(self, lease: Lease, source: checkout.FileSource, report: ReportResults) -> SuiteJob:
+        """Prepares the base's half of another runner's paired job."""
+        self._trusted.clear()
+        self._make_room()
+        job = self._job(replace(lease, is_base=True), self._pool, report)
+        self._check_out(job, source, base=True)
+        return job
 
     def _check_out(self, job: SuiteJob, source: checkout.FileSource, *, base: bool = False) -> None:
         """Brings the job's checkout up to date, and ends the templates whose import no longer matches it."""
@@ -172,6 +188,7 @@ class Runner:
             raise JobFault(f"while checking the card, {describe_exit(events[ChildExited].status)}")
         seen = asdict(events[EnvironmentObserved])
         pool.templates.device_answers = seen.pop("device_answers")
+        seen |= describe(seen.pop("installed"), seen.pop("variables"), seen.pop("at_start"), slot, workspace)
         if not slot.card:
             return Environment(origin=Origin.INTERPRETED, vendor=slot.vendor, driver=None, **seen)
         seen["card"] = seen["card"] or slot.card.name

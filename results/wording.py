@@ -4,11 +4,19 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from results.model.environments import Environment, Origin
+from results.model.environments import (
+    BASE_TOOLCHAIN,
+    DEFAULT_TOOLCHAIN,
+    Difference,
+    Environment,
+    EnvironmentChange,
+    Origin,
+    Part,
+)
 from results.model.problems import Problem, ProblemCode
 from results.model.progress import Confirmation, EarlyFailure, TimeSpent, UnfinishedOp
 from results.model.replays import OpChecks
-from results.model.reports import Carried, OpSummary, Report, Standing
+from results.model.reports import Carried, Finding, OpSummary, Report, Standing
 from results.model.runs import Estimate, Job, Side
 from results.model.tasks import Variant
 
@@ -215,6 +223,40 @@ def environment(seen: Environment) -> str:
     card = f"{seen.card}, driver {seen.driver}" if seen.origin is Origin.MEASURED else "interpreted on the CPU"
     triton = f"Triton {seen.triton}" if seen.triton else "no Triton"
     return f"{card}; Python {seen.python}, torch {seen.torch}, {triton}"
+
+
+def toolchains_title(change: EnvironmentChange) -> str:
+    before, after = (each.toolchain or DEFAULT_TOOLCHAIN for each in (change.before, change.after))
+    names = (
+        "the base's toolchain to the head's"
+        if (before, after) == (BASE_TOOLCHAIN, DEFAULT_TOOLCHAIN)
+        else f"{before} to {after}"
+    )
+    return f"What differs on {change.device}, from {names}"
+
+
+def differences(change: EnvironmentChange, max_packages: int = 12) -> list[str]:
+    """A line for each difference between two environments."""
+    packages = [each for each in change.differences if each.part is Part.PACKAGE]
+    lines = [difference(each) for each in change.differences if each not in packages[max_packages:]]
+    lines += [f"and {count(len(packages) - max_packages, 'more package')}"] if packages[max_packages:] else []
+    return lines or ["Nothing that Kernelfarm can see: both have the same versions, packages and compiler settings."]
+
+
+def difference(each: Difference) -> str:
+    absent = "not set" if each.part is Part.VARIABLE else "not installed"
+    before, after = (absent if value is None else value or '""' for value in (each.before, each.after))
+    return f"{each.name}: {before} → {after}"
+
+
+def place_of(findings: Sequence[Finding]) -> str:
+    """The ops and devices of a group of findings, like "12 ops on nvidia"."""
+    ops, devices = {each.op for each in findings}, sorted({each.device for each in findings})
+    return f"{count(len(ops), 'op') if len(ops) > 1 else findings[0].op or 'the library'} on {some(devices, 4)}"
+
+
+def ops_of(findings: Sequence[Finding], limit: int) -> str:
+    return some(sorted({each.op or "the library" for each in findings}), limit)
 
 
 def problem(reason: Problem) -> str:

@@ -15,6 +15,7 @@ from farm.cli.common.options import option
 from farm.config.home import home, open_store
 from farm.errors import BadInput
 from farm.render.summary import plain
+from farm.worker.toolchains import TOOLCHAINS
 from jobs.runner import try_to_lock
 from jobs.workspaces.disk import remove_unused
 from results.store.database import now
@@ -37,7 +38,8 @@ def prune(
     for folder in sorted(lock.parent for lock in home().glob("workers/*/lock")):
         try:
             with _locked(folder) as is_idle:
-                cache_bytes += remove_unused(folder, before.timestamp(), dry_run=dry_run) if is_idle else 0
+                for own in (folder, *folder.glob(f"{TOOLCHAINS}/*")) if is_idle else ():
+                    cache_bytes += remove_unused(own, before.timestamp(), dry_run=dry_run)
         except OSError as error:
             raise BadInput(f"cannot prune {folder}: {error}") from error
         busy += [] if is_idle else [folder.name]

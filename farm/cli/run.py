@@ -14,6 +14,7 @@ from farm.git.repository import Repository
 from farm.local.local_farm import LocalFarm
 from farm.planning.preparation import parse_jobs, prepare
 from farm.worker.machine import announce_interpreter, find_slots, usable_python
+from results.model.environments import BASE_TOOLCHAIN
 from results.model.job_kinds import JobKind
 from results.model.submissions import RunRequest, Submission
 
@@ -35,6 +36,10 @@ def run(
     ] = None,
     cold: Annotated[bool, typer.Option("--cold", help="Start every job with empty compile and tuning caches.")] = False,
     python: options.Python = None,
+    base_python: Annotated[
+        str | None,
+        option("The base's Python, to compare two toolchains. Without --base, both run all ops of one commit.", "PATH"),
+    ] = None,
     broker: options.BrokerUrl = None,
     server: options.Server = None,
     library: options.Library = None,
@@ -49,11 +54,16 @@ def run(
         cases=tuple(case or ()),
         cold=cold,
         budget=budget,
+        base_toolchain=None if base_python is None else BASE_TOOLCHAIN,
     )
     if server and (working_tree or config):
         raise BadInput(
             "a farm runs pushed commits with its own settings, so --working-tree and --config need a local run"
         )
+    if server and base_python is not None:
+        raise BadInput("--base-python needs a local run")
+    if base_python == "":
+        raise BadInput("--base-python names no Python")
     with Stop(deadline) as stop:
         if server:
             return _run_on_farm(request, server, library, repo, as_json, stop)
@@ -61,7 +71,8 @@ def run(
         repository = Repository(repo or Path())
         slots, missing = find_slots(request.devices)
         vendors, executable = {slot.device: slot.vendor for slot in slots}, usable_python(python)
-        with LocalFarm(slots, executable, broker) as farm:
+        named = {BASE_TOOLCHAIN: usable_python(base_python, option="--base-python")} if base_python else {}
+        with LocalFarm(slots, executable, broker, named) as farm:
             # Everything else is imported and prepared only now, while the workers import torch.
             from farm.cli.common.output import show
             from farm.planning.planner import check_op_names
@@ -73,7 +84,8 @@ def run(
             ):
                 check_op_names(repository, prepared)
                 announce_interpreter(device, slots)
-                prepared = replace(prepared, options=options.reproducing(repo, config, python and executable))
+                given = options.reproducing(repo, config, executable if python or named else None)
+                prepared = replace(prepared, options=(*given, "--base-python", *named.values()) if named else given)
                 report = farm.judge(prepared, repository, progress.show, stop.reason)
             # The report comes before the workers have stopped, because a CI service may not wait long after SIGTERM.
             return stop.exit_status(show(report, "json" if as_json else "text"))
@@ -86,6 +98,7 @@ def _run_on_farm(
     from results.model.serialization import to_data
 
     farm, body = RemoteFarm(server), to_data(request)
+    body = {name: value for name, value in body.items() if value or not name.endswith("toolchain")}  # For older farms.
     body |= {"library": library, "commit": revision_for_farm(body.pop("head"), repo)}
     body |= {"base": request.base and revision_for_farm(request.base, repo)}
     return farm.follow(farm.post(Submission, "/submissions", body), as_json, stop)

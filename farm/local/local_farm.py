@@ -5,6 +5,7 @@ import secrets
 import socket
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from farm.config.home import home
 from farm.git.repository import Repository
@@ -20,7 +21,15 @@ from results.model.runs import Run
 class LocalFarm:
     """A context manager that starts a worker for each slot. Its workers stay warm from one run to the next."""
 
-    def __init__(self, slots: Sequence[Slot], python: str, broker_url: str | None = None) -> None:
+    def __init__(
+        self,
+        slots: Sequence[Slot],
+        python: str,
+        broker_url: str | None = None,
+        toolchains: dict[str, str] | None = None,
+    ) -> None:
+        """`toolchains` has the Python of each named toolchain that runs may ask for."""
+        self._toolchains = toolchains or {}
         self._slots = slots
         self._python = python
         self._broker_url = broker_url
@@ -36,6 +45,7 @@ class LocalFarm:
             workers = []
             for slot in self._slots:
                 setup = WorkerSetup(slot=slot, python=self._python, api=api, token=token, broker=broker, is_local=True)
+                setup = replace(setup, toolchains=self._toolchains)
                 workers.append(worker_stack.enter_context(contextlib.closing(WorkerProcess(home(), setup))))
 
             from farm.local.local_coordinator import LocalCoordinator

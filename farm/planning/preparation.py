@@ -10,7 +10,7 @@ from farm.git.repository import Repository
 from results.model.cases import CONFORMANCE
 from results.model.job_kinds import JobKind, in_job_order
 from results.model.plans import Plan, named_plan
-from results.model.runs import Run
+from results.model.runs import Commit, Run
 from results.model.settings import Settings, is_inside
 from results.model.submissions import RunRequest
 from results.wording import some
@@ -43,7 +43,11 @@ def prepare(
                     f"--working-tree judges the uncommitted changes on HEAD, so it cannot go with {request.head!r}"
                 )
             head = stack.enter_context(repository.working_tree(without=home()))
-        if request.base is None:
+        compares_toolchains = request.toolchain != request.base_toolchain
+        base: Commit | None
+        if request.base is None and compares_toolchains:
+            base = head
+        elif request.base is None:
             base = commit if working_tree else repository.first_parent(commit)
         else:
             base = repository.merge_base(commit, request.base)
@@ -52,14 +56,16 @@ def prepare(
         notes = list(library.notes)
         if base is None:
             notes.append("This is a root commit. It has no base, so every failure counts as new.")
-        elif base.tree == head.tree:
+        elif base.tree != head.tree and compares_toolchains:
+            notes.append("The sides differ in their commits and in their toolchains, so either may cause a finding.")
+        elif base.tree == head.tree and not compares_toolchains:
             notes.append("The head and its base hold the same files.")
         if any(kind.traits.runs_benchmarks for kind in request.jobs) and not library.settings.benchmarks:
             notes.append("There is no performance job: the settings name no benchmarks.")
         if repository.missing_submodules:
             names = some(sorted(repository.missing_submodules))
             notes.append(f"Submodules left out: {names}. `git submodule update --init` fetches them.")
-        is_sweep = request.ops is not None and ops is None
+        is_sweep = ops is None and (request.ops is not None or compares_toolchains)
         chosen = named_plan(ops) if ops else Plan(everything=True) if is_sweep or request.cases else None
         yield Run(
             repository=str(repository.path),
@@ -73,6 +79,8 @@ def prepare(
             head=repository.with_depth(head),
             base=base,
             commits=repository.commits(base.sha, head.sha) if base else (),
+            toolchain=request.toolchain,
+            base_toolchain=request.base_toolchain,
             working_tree=working_tree,
             kinds=_kinds_with_work(request, library.settings),
             vendors=vendors,

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from farm.render.summary import Group, by_cause
 from results.model.reports import Report
 from results.model.serialization import to_data
 
 FINDING_KEYS = (
     *("kind", "op", "device", "case", "new", "job", "message", "detail", "command"),
-    *("file", "lines", "missed", "excuse", "since"),
+    *("file", "lines", "missed", "excuse", "since", "cause"),
 )
 UNCONFIRMED_KEYS = ("op", "device", "job", "case", "message")
 
@@ -32,4 +33,16 @@ def data(report: Report) -> dict[str, Any]:
         "unconfirmed": [{key: each[key] for key in UNCONFIRMED_KEYS} for each in whole["unconfirmed"]],
         "unfinished": whole["unfinished"],
         "environments": dict(whole["environments"]),
+        "toolchains": whole["toolchains"],
+        "causes": [_cause(each) for each in by_cause(f for f in report.findings if f.new and run.compares_toolchains)],
+    }
+
+
+def _cause(group: Group) -> dict[str, Any]:
+    return {
+        "kind": group.first.kind,
+        "cause": group.first.cause,
+        "ops": sorted({each.op for each in group.findings if each.op}),
+        "devices": sorted({each.device for each in group.findings}),
+        "findings": len(group.findings),
     }

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from results.exchange.safe_text import plain as plain
 from results.model.grouping import group_values
-from results.model.reports import FileCoverage, Finding, Report, Standing, Verdict
+from results.model.reports import FileCoverage, Finding, Kind, Report, Standing, Verdict
 from results.model.runs import Run, Side
+from results.rules.causes import cause_key
 from results.rules.findings import FINDING_KINDS, counts_against
 from results.wording import count, fallback, percent, some
 
@@ -17,7 +18,7 @@ INCOMPLETE_TITLE = "Why the run is incomplete"
 
 @dataclass(frozen=True)
 class Group:
-    """Findings of one kind, op and device."""
+    """Findings of one kind that share their op and device, or their cause."""
 
     findings: list[Finding]
 
@@ -31,6 +32,12 @@ def grouped(findings: Iterable[Finding]) -> list[Group]:
     return list(map(Group, groups.values()))
 
 
+def by_cause(findings: Iterable[Finding]) -> list[Group]:
+    """Groups findings across ops and devices. Within each kind of finding, the largest group comes first."""
+    groups = map(Group, group_values((cause_key(each), each) for each in findings).values())
+    return sorted(groups, key=lambda group: (list(Kind).index(group.first.kind), -len(group.findings)))
+
+
 def more_in_json(number: int) -> str:
     return f"and {number:,} more; --json lists them all"
 
@@ -42,6 +49,8 @@ def subject(run: Run) -> str:
     head = f"{run.head.short} ({run.head.subject})"
     if run.working_tree:
         head = "uncommitted changes" + ("" if run.commit(Side.BASE).sha == run.head.sha else f" on {run.head.short}")
+    if run.compares_only_toolchains:
+        return f"{run.library}: {head} under two toolchains"
     return f"{run.library}: {head}" + (f" compared with {run.base.short}" if run.base else "")
 
 
@@ -110,8 +119,9 @@ def headline(report: Report) -> str:
         Verdict.PASS: "no regression",
         Verdict.NOTHING_TO_RUN: "no op is affected" if is_unaffected else "no job had anything to do",
     }
+    where = "under both toolchains" if report.run.compares_only_toolchains else "already on the base"
     parts = [reasons[report.verdict]]
     parts += [count(warnings, "warning")] if warnings else []
     parts += [f"{count(excused, 'finding')} accepted or quarantined"] if excused else []
-    parts += [f"{count(known, 'finding')} already on the base"] if known else []
+    parts += [f"{count(known, 'finding')} {where}"] if known else []
     return "; ".join(parts)

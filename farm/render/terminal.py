@@ -5,10 +5,21 @@ import textwrap
 from rich.console import Console
 from rich.text import Text
 
-from farm.render.summary import INCOMPLETE_TITLE, Group, grouped, headline, more_in_json, plain, remarks, subject
+from farm.render.summary import (
+    INCOMPLETE_TITLE,
+    Group,
+    by_cause,
+    grouped,
+    headline,
+    more_in_json,
+    plain,
+    remarks,
+    subject,
+)
 from farm.render.terminal_table import print_table
 from results import wording
 from results.model.reports import Benchmark, Report, Standing, Verdict
+from results.rules.causes import one_of_each_op
 from results.rules.findings import FINDING_KINDS, Detail, counts_against
 from results.rules.verdict import command_for_op
 
@@ -20,6 +31,7 @@ COLOURS = {
 }
 MAX_GROUPS = 30
 MAX_CASES = 3
+MAX_OPS = 40
 MAX_CARRIED = 5
 MAX_COVERED = 10
 NOTABLE = (Standing.SLOWER, Standing.FASTER, Standing.UNDECIDED)  # The changes of time that are listed, in this order.
@@ -30,12 +42,19 @@ def print_report(console: Console, report: Report) -> None:
         console.print(Text(plain(text), style), soft_wrap=True)  # Not wrapped, so that commands can be copied.
 
     line(subject(report.run), "bold")
-    new = grouped(finding for finding in report.findings if finding.new)
+    for change in report.toolchains:
+        line(f"\n{wording.toolchains_title(change)}", "bold")
+        for text in wording.differences(change):
+            line(f"  {text}")
+    new = (by_cause if report.run.compares_toolchains else grouped)(each for each in report.findings if each.new)
     for group in new[:MAX_GROUPS]:
         counts, detail = counts_against(group.first, report.run), FINDING_KINDS[group.first.kind].detail
         line()
         line(f"{'✗' if counts else '!'} new {_title(group)}", "bold red" if counts else "bold yellow")
-        for finding in group.findings[:MAX_CASES]:
+        is_one_op = len({(each.op, each.device, each.job) for each in group.findings}) == 1
+        if group.first.cause:
+            line(f"    Cause: {group.first.cause}", "bold")
+        for finding in group.findings[:MAX_CASES] if is_one_op else one_of_each_op(group.findings)[:MAX_CASES]:
             line(f"    {finding.case}")
             causes = finding.detail.splitlines() if detail is Detail.CAUSES else []
             for text in list(filter(str.strip, finding.message.splitlines()))[:4] + causes:
@@ -43,7 +62,9 @@ def print_report(console: Console, report: Report) -> None:
             line(f"      $ {finding.command}", "cyan")
         if detail is Detail.SCRIPT and len(group.first.detail) <= wording.MAX_SCRIPT:
             line(f"    To reproduce it without Kernelfarm:\n{textwrap.indent(group.first.detail, ' ' * 6)}", "dim")
-        if rest := group.findings[MAX_CASES:]:
+        if not is_one_op:
+            line(f"    Ops: {wording.ops_of(group.findings, MAX_OPS)}")
+        elif rest := group.findings[MAX_CASES:]:
             line(f"    and {len(rest):,} more. To rerun them all:")
             line(f"      $ {command_for_op(rest[0])}", "cyan")
     if rest_of_groups := new[MAX_GROUPS:]:
@@ -61,7 +82,7 @@ def print_report(console: Console, report: Report) -> None:
         if report.unconfirmed[MAX_GROUPS:]:
             line(f"  {more_in_json(len(report.unconfirmed) - MAX_GROUPS)}")
     if known := grouped(finding for finding in report.findings if not finding.new):
-        line("\nAlready on the base", "bold")
+        line("\nUnder both toolchains" if report.run.compares_only_toolchains else "\nAlready on the base", "bold")
         for group in known[:MAX_GROUPS]:
             line(f"  {_title(group)}")
         if known[MAX_GROUPS:]:
@@ -94,7 +115,7 @@ def _title(group: Group) -> str:
     cases = "" if first.file else f", {wording.count(len(group.findings), 'case')}"
     cases += f", since {first.since[:10]}" if first.since else ""
     excuse = f" ({first.excuse})" if first.excuse else ""
-    return f"{first.kind}: {first.op or 'the library'} on {first.device}{cases}{excuse}"
+    return f"{first.kind}: {wording.place_of(group.findings)}{cases}{excuse}"
 
 
 def _op_rows(report: Report) -> list[list[str]]:

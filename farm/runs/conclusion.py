@@ -14,6 +14,7 @@ from farm.git.sources import read_code
 from farm.health import is_outage
 from farm.planning.planner import Planner, observe
 from farm.runs.early_results import with_unjudged_results
+from farm.runs.environments import toolchain_changes
 from results.model.figures import TrackedFinding
 from results.model.grouping import group_values
 from results.model.reports import FAILURES, Finding, Kind, Report, Verdict
@@ -68,9 +69,11 @@ class Conclusion:
                 alone, [replace(each, new=each.identity not in repeated) for each in earlier], problems
             )
             report = replace(report, notes=(*report.notes, *self._known_failures_that_pass(run, own, still_open)))
-            if run.is_sweep and run.base:
+            if run.compares_toolchains:
+                report = replace(report, toolchains=tuple(toolchain_changes(self._database, own)))
+            if run.is_sweep and run.base and not run.named_toolchains:
                 report = self._count_misses(report, previous, {problem.finding.identity for problem in still_open})
-            if previous:
+            if previous and not run.named_toolchains:
                 report = self._mark_new_environments(report, previous)
             waiting = self._overviews.unjudged(previous) if previous and run.is_history else []
             unjudged = self._unjudged(report, comparisons, waiting)
@@ -78,7 +81,8 @@ class Conclusion:
             report = replace(report, time_spent=JobStore(self._database).time_spent(run.id))
             if is_stopped:
                 report = with_unjudged_results(self._database, report, own)
-            if run.cases is None and not run.untrusted:  # Before the verdict, since nothing is repeated after that.
+            # This comes before the verdict, since nothing is repeated after that.
+            if run.cases is None and not (run.untrusted or run.named_toolchains):
                 self._observations.add(run.library, observe(own, code), is_sweep=run.is_sweep and run.is_history)
             self._runs.finish(
                 report,

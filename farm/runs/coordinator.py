@@ -151,11 +151,12 @@ class Coordinator:
         )
 
     def _upcoming(self, active: ActiveRun, job: Job) -> Iterator[UpcomingJob]:
-        """Lists the device's other first jobs. A run that was split by op has too many to prepare for."""
+        """Lists the device's other first jobs under the same toolchain. A run split by op has too many to list."""
         is_small = active.size <= len(Side) * len(active.run.kinds) * len(active.run.ops)
         for other in self.jobs.of_run(job.run) if is_small and not (job.is_retry or job.task.since) else ():
             is_first = not (other.is_retry or other.task.variant or other.task.since)
-            if is_first and other.device == job.device and other.state is JobState.QUEUED:
+            is_alike = other.device == job.device and (other.side is job.side or not active.run.compares_toolchains)
+            if is_first and is_alike and other.state is JobState.QUEUED:
                 yield UpcomingJob(task=other.task, is_base=other.side is Side.BASE)
 
     def end(self, job_id: int, attempt: int, ending: Ending) -> bool:

@@ -3,24 +3,22 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 from tenacity import retry, retry_if_exception_type, wait_exponential
 
 from farm.worker.api_client import ApiClient
+from farm.worker.toolchains import Toolchains
 from jobs.faults import JobFault
-from results.model.environments import Environment
 from results.model.workers import Heartbeat, Reply
 
 log = logging.getLogger(__name__)
 
 
 class Availability:
-    def __init__(self, client: ApiClient, heartbeat: Heartbeat, check: Callable[[], tuple[Environment, bool]]) -> None:
-        """`check` tests the card, and returns its environment and whether jobs are isolated."""
+    def __init__(self, client: ApiClient, heartbeat: Heartbeat, toolchains: Toolchains) -> None:
         self._client = client
-        self._check = check
+        self._toolchains = toolchains
         self._lock = threading.Lock()
         self.heartbeat = heartbeat
         self.reply = Reply(wait=None, forks=False, pause=1)
@@ -36,7 +34,7 @@ class Availability:
     def check_card(self) -> None:
         """Returns once the card works. Until then the heartbeats report the problem."""
         try:
-            environment, isolated = self._check()
+            self._toolchains.check()
         except JobFault as error:
             if self.heartbeat.problem != str(error):
                 log.warning("taking no jobs: %s", error)
@@ -45,6 +43,7 @@ class Availability:
             raise
         if self.heartbeat.problem:
             log.warning("the card works again")
+        environment, isolated = self._toolchains.default.environment().brief, self._toolchains.default.is_isolated
         self.heartbeat = replace(self.heartbeat, problem=None, environment=environment, isolated=isolated)
 
     def wait_until_wanted(self) -> None:

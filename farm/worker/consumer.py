@@ -8,14 +8,15 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from farm.queue.broker import TASK
+from farm.worker.toolchains import Toolchains
 from farm.worker.worker_setup import WorkerSetup
 from jobs.faults import JobFault
 from jobs.processes.library_python import probe_version
-from jobs.runner import Runner
 from results.model.job_results import Results
 from results.model.serialization import from_data
 from results.model.tasks import Claim, Ending
@@ -31,11 +32,11 @@ UNDELIVERED = "undelivered.json"
 
 
 class JobConsumer:
-    def __init__(self, setup: WorkerSetup, runner: Runner, exit_with: Callable[[int], NoReturn]) -> None:
+    def __init__(self, setup: WorkerSetup, toolchains: Toolchains, exit_with: Callable[[int], NoReturn]) -> None:
         from farm.worker.api_client import ApiClient
 
         self._setup = setup
-        self._runner = runner
+        self._toolchains = toolchains
         self._exit_with = exit_with
         self._undelivered = Path(setup.folder, UNDELIVERED)
         self._client: ApiClient = ApiClient(setup.api, setup.token, setup.ca_file)
@@ -84,9 +85,9 @@ class JobConsumer:
     def _register(self) -> "Availability":
         from farm.worker.availability import Availability
 
-        slot, runner = self._setup.slot, self._runner
+        slot = self._setup.slot
         heartbeat = Heartbeat(worker=self._setup.name, device=slot.device, vendor=slot.vendor)
-        availability = Availability(self._client, heartbeat, lambda: (runner.check(), runner.is_isolated))
+        availability = Availability(self._client, heartbeat, self._toolchains)
         threading.Thread(target=self.exit_if_refused, args=(availability.send_heartbeats,), daemon=True).start()
         self._client.deliver(self._undelivered)
         availability.check_card()
@@ -111,7 +112,7 @@ class JobConsumer:
         """Runs a job. Returns False if the card should be checked, after a fault or a crash."""
         from farm.worker.api_client import LeaseLost, ResultUploader, TokenRefused
 
-        environment, fault, has_crashed = None, None, False
+        claim, fault, has_crashed = Claim(worker=self._setup.name, probe=probe_version(), environment=None), None, False
 
         def report(results: Results) -> None:
             nonlocal has_crashed
@@ -119,10 +120,10 @@ class JobConsumer:
             attempt.report(results)
 
         try:
-            environment = self._runner.environment()
+            environment, named = self._toolchains.environments()
+            claim = replace(claim, environment=environment, toolchains=named)
         except Exception as error:
             fault = _fault_of(error, job)
-        claim = Claim(worker=self._setup.name, probe=probe_version(), environment=environment)
         if not (lease := self._client.lease(job, claim)):
             return not fault
         if self._availability:
@@ -130,16 +131,16 @@ class JobConsumer:
         attempt = ResultUploader(self._client, lease, self._undelivered)
         try:
             if not fault:
-                self._runner.run(lease, attempt, report)
+                self._toolchains.run(lease, attempt, report)
             if has_crashed:  # A broken card makes this a fault, so the commit is not blamed.
-                self._runner.check()
+                self._toolchains.check_last()
         except (LeaseLost, TokenRefused):
             attempt.stop()
             return not has_crashed
         except Exception as error:
             fault = _fault_of(error, job)
         with contextlib.suppress(LeaseLost):
-            attempt.end(Ending(fault=fault and fault.encode(errors="replace").decode(), log=self._runner.log()))
+            attempt.end(Ending(fault=fault and fault.encode(errors="replace").decode(), log=self._toolchains.log()))
         return not fault
 
 
@@ -153,11 +154,11 @@ def _fault_of(error: Exception, job: int) -> str:
 def main() -> NoReturn:
     """Reads the setup from standard input. When that closes, it exits and stops everything that it started."""
     setup = from_data(WorkerSetup, json.loads(sys.stdin.readline()))
-    # The runner comes first, so that its process imports torch while we import Celery.
-    runner = Runner(setup.slot, setup.python, Path(setup.folder), setup.isolation)
+    # The toolchains come first, so that their processes import torch while we import Celery.
+    toolchains = Toolchains(setup)
 
     def exit_with(status: int) -> NoReturn:
-        runner.close()
+        toolchains.close()
         os._exit(status)
 
     def watch_parent() -> None:
@@ -166,7 +167,7 @@ def main() -> NoReturn:
 
     threading.Thread(target=watch_parent, daemon=True).start()
     try:
-        worker = JobConsumer(setup, runner, exit_with)
+        worker = JobConsumer(setup, toolchains, exit_with)
         worker.exit_if_refused(worker.serve)
     except BaseException:
         log.exception("the worker stopped")

@@ -45,20 +45,21 @@ def _known_vendors() -> dict[str, Vendor]:
     return known_vendors()
 
 
-def _find_python(named: str | None) -> Python:
+def _find_python(named: str | None, option: str) -> Python:
     if named:
         if not (executable := shutil.which(os.path.expanduser(named))):
-            raise BadInput(f"--python {named}: there is no such program")
+            raise BadInput(f"{option} {named}: there is no such program")
         if not (python := _survey(os.path.abspath(executable))):
-            raise BadInput(f"--python {named}: it is not Python 3.10 or later")
+            raise BadInput(f"{option} {named}: it is not Python 3.10 or later")
         return python
     on_path = (_survey(os.path.abspath(path)) for path in filter(None, map(shutil.which, ("python", "python3"))))
     python = next((python for python in on_path if python and "torch" not in python.missing), None)
     return python or _survey(sys.executable) or Python(executable=sys.executable, version=(3, 11), missing=NEEDED)
 
 
-def usable_python(named: str | None, vendors: Mapping[str, Vendor] | None = None) -> str:
-    python = _find_python(named)
+def usable_python(named: str | None, vendors: Mapping[str, Vendor] | None = None, *, option: str = "--python") -> str:
+    """`option` is where the user named this Python, for error messages."""
+    python = _find_python(named, option)
     executable, missing = python.executable, list(python.missing)
     if python.version < OLDEST_PYTHON:
         raise BadInput(f"{executable} is older than Python {'.'.join(map(str, OLDEST_PYTHON))}")
@@ -70,7 +71,7 @@ def usable_python(named: str | None, vendors: Mapping[str, Vendor] | None = None
             install = f"Kernelfarm's `demo` extra (`pip install '.[demo]'` in its checkout), or with {install}"
         raise BadInput(
             f"{executable} has no {' and no '.join(missing)}. "
-            f"Name the library's own Python with --python, or get what is missing with {install}."
+            f"Name the library's own Python with {option}, or get what is missing with {install}."
         )
     return executable
 

@@ -1,6 +1,6 @@
 """What a worker process is told when it starts. It imports little, since a local run's workers wait for that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from farm.queue.broker import Broker
 from jobs.machines.vendors import Slot
@@ -13,6 +13,7 @@ class WorkerSetup:
     folder: str = ""  # For checkouts, caches and logs.
     slot: Slot
     python: str
+    toolchains: dict[str, str] = field(default_factory=dict)  # The Python of each named toolchain.
     api: str
     token: str
     broker: Broker

@@ -14,6 +14,7 @@ from jobs.faults import JobFault
 from jobs.probe.protocol import PairedCases, PytestRequest
 from jobs.suites.paired_timing import PairedTiming
 from jobs.suites.suite_job import SuiteJob
+from jobs.suites.toolchain_timing import ToolchainTiming
 from results.model.job_results import Results
 from results.model.measurements import TimingRule
 
@@ -71,9 +72,11 @@ class PerformanceJob(SuiteJob):
             return
         on_base = {test.base: PairedCases([name for _, name in test.names], test.has_reference) for test in tests}
         on_head = {test.head: PairedCases([name for name, _ in test.names], test.has_reference) for test in tests}
-        base = replace(self, checkout=self.base_checkout)._paired_request(on_base)
+        other, card = self.base_job, self.slot.card
+        base = replace(self, checkout=other.checkout if other else self.base_checkout)._paired_request(on_base)
         base = replace(base, library=replace(base.library, source=self.lease.base_source or base.library.source))
-        PairedTiming(self, tests, self.slot.card).run(base, self._paired_request(on_head))
+        timing = ToolchainTiming(self, other, tests, card) if other else PairedTiming(self, tests, card)
+        timing.run(base, self._paired_request(on_head))
 
     def _paired_request(self, tests: dict[str, PairedCases]) -> PytestRequest:
         paths = sorted({test.partition("::")[0] for test in tests})

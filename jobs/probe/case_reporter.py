@@ -15,7 +15,7 @@ from .collection import SUBTEST, Collection
 from .compile_helpers import CompileClock
 from .device import synchronize
 from .events import describe_error, failure, send, shorten
-from .failures import cause_of
+from .failures import cause_of, inner_compiler_error
 from .identity import ADDRESS, abridged, canonical, numbered
 from .lacking_dtypes import dtypes_in, looped_dtypes
 from .line_recorder import LineRecorder
@@ -56,6 +56,7 @@ class CaseReporter:
         self._unsupported = False
         self._cause: str | None = None  # The cause of failure that belongs to pytest's latest report.
         self._lacking: set[str] = set()  # The lacking dtypes at which that report's test failed in a loop.
+        self._inner_error = ""
         self._seeds: dict[str, str] = {}
         self._source = [os.path.normpath(f"{self._library.root}/{path}") for path in self._library.source]
         self._suites = [os.path.normpath(f"{self._library.root}/{path}") for path in self._library.suites]
@@ -129,6 +130,7 @@ class CaseReporter:
         excinfo = call.excinfo or next(iter(getattr(item, "_excinfo", None) or ()), None)
         launched = not self._margins or self._margins.launched(item) is not False
         self._cause = excinfo and cause_of(excinfo.value, self.is_source, launched=launched)
+        self._inner_error = inner_compiler_error(excinfo.value) if excinfo else ""
         lacks = set(self._device.lacks)
         self._lacking = lacks & looped_dtypes(excinfo.value, self._is_test_code) if excinfo and lacks else set()
 
@@ -137,6 +139,7 @@ class CaseReporter:
         """Keeps a copy of the report, since pytest later marks a test as failed if one of its subtests failed."""
         self._reports.append(copy.copy(report))
         self._reports[-1].cause, self._reports[-1].lacking = self._cause, self._lacking
+        self._reports[-1].inner_error = self._inner_error
 
     def _is_test_code(self, file: str) -> bool:
         return file.startswith(f"{self._library.checkout}/") and not self.is_source(file)
@@ -167,7 +170,7 @@ class CaseReporter:
         for report in sorted(reports, key=lambda report: bool(report.lacking)):  # Any other failure comes first.
             if report.failed or report.outcome == "rerun":
                 crash = getattr(report.longrepr, "reprcrash", None)
-                message = crash.message if crash else report.longreprtext
+                message = crash.message + report.inner_error if crash else report.longreprtext
                 if report.lacking:
                     message = f"{self._has_no(report.lacking)}, and the test's loop failed there: {message}"
                     return CaseEnded(case, "unsupported", shorten(message, root=self._library.root))

@@ -10,13 +10,11 @@ from typing import Any
 import torch
 
 from .events import send, shorten
-from .identity import digest
 from .protocol import EnvironmentObserved, ObserveRequest, ProbeFault
-
-STEERING_VARIABLES = ("TRITON_", "TORCH_", "PYTORCH_", "PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONPATH", "CUBLAS_")
 
 
 def observe(request: ObserveRequest) -> None:
+    toolchain = _installed(), dict(os.environ), _variables_at_start()
     os.environ.update(request.variables)
     triton, device, card = sys.modules.get("triton"), request.torch_device, None
     try:
@@ -33,7 +31,7 @@ def observe(request: ObserveRequest) -> None:
         send(ProbeFault(f"torch {torch.__version__} in {sys.executable} cannot use the card: {shorten(error)}"))
         return
     versions = platform.python_version(), str(torch.__version__), triton.__version__ if triton else None
-    send(EnvironmentObserved(card, *versions, _packages_digest(), _device_answers(getattr(torch, device or "", None))))
+    send(EnvironmentObserved(card, *versions, *toolchain, _device_answers(getattr(torch, device or "", None))))
 
 
 def _expect_doubling(whose: str, double: Callable[[Any], Any], device: str) -> None:
@@ -61,13 +59,11 @@ def _device_answers(module: Any) -> dict[str, Any]:
     return {"is_available": True, "device_count": 1, "current_device": 0, "get_device_properties": properties}
 
 
-def _packages_digest() -> str:
-    """Hashes the installed packages' names and versions, and the variables that change how they behave."""
-    names = (name for folder in sys.path if os.path.isdir(folder) for name in os.listdir(folder))
-    installed = {name for name in names if name.endswith((".dist-info", ".egg-info"))}
-    variables = {
-        f"{name}={value}"
-        for name, value in os.environ.items()
-        if name.startswith(STEERING_VARIABLES) and name != "TRITON_CACHE_DIR"
-    }
-    return digest(os.fsencode("\n".join(sorted(installed | variables))), 16)
+def _installed() -> list[str]:
+    names = (name for folder in sys.path if os.path.isdir(folder) for name in sorted(os.listdir(folder)))
+    return [name for name in names if name.endswith((".dist-info", ".egg-info"))]
+
+
+def _variables_at_start() -> list[str]:
+    with open("/proc/self/environ", "rb") as file:
+        return [os.fsdecode(entry.partition(b"=")[0]) for entry in file.read().split(b"\0")]

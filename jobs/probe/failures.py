@@ -37,6 +37,18 @@ def cause_of(error: BaseException, is_source: Callable[[str], bool], *, launched
     return "error" if is_unusable else "values"
 
 
+def inner_compiler_error(error: BaseException) -> str:
+    """Returns the line that Triton's error lacks if what does not compile is a function that the kernel calls.
+
+    That error ends with the place of the call, and only the innermost of its causes has a message.
+    """
+    inner: BaseException | None = error
+    while inner and getattr(inner, "error_message", "") is None:
+        inner = inner.__cause__
+    message = getattr(inner, "error_message", None)
+    return f"\n{message}" if message and inner is not error else ""
+
+
 def _text_of(error: BaseException) -> str:
     try:
         return str(error)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -24,13 +25,15 @@ IR_LOCATION = re.compile(r'^#loc.*| loc\((?:"[^"]*"|[^()"]|\((?:"[^"]*"|[^()"])*
 # of metadata and two hooks.
 LAUNCHER_ARGUMENTS = 9
 NOT_OPTIONS = ("hash", "name")  # Metadata that we ignore. The hash covers the source's text and line numbers.
+ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
+SHF_EXECINSTR = 4
 ALIGNMENT = 64  # In bytes. All of torch's allocators align at least this well.
 
 
 def code_digest(kernel: Any) -> str | None:
     """Hashes a compiled kernel and its options, without its name and debug information.
 
-    Without PTX it hashes Triton's IR, which is enough because base and head use the same compiler.
+    Without PTX it hashes Triton's IR, which is enough where base and head use the same compiler.
     """
     try:
         stage, debug_information = ("ptx", PTX_DEBUG) if "ptx" in kernel.asm else ("ttir", IR_LOCATION)
@@ -107,12 +110,22 @@ def launch_details(kernel: Any, grid: Sequence[int]) -> dict[str, Any]:
         "registers": getattr(kernel, "n_regs", None),
         "spills": getattr(kernel, "n_spills", None),
         "shared_bytes": getattr(metadata, "shared", None),
+        "code_bytes": machine_code_bytes(getattr(kernel, "kernel", None)),
     }
     launch: dict[str, Any] = {"kernel": printable(str(kernel.name)), "grid": [int(size) for size in grid]}
     launch |= {name: number for name, number in numbers.items() if isinstance(number, int)}
     with contextlib.suppress(AttributeError, IndexError, TypeError):
         return launch | {"constants": _constants(kernel.src), "tuned": _is_tuned(kernel.src.fn)}
     return launch
+
+
+def machine_code_bytes(binary: Any) -> int | None:
+    """Returns the size of the executable sections of a cubin or an hsaco. The whole file also has debug information."""
+    if not (isinstance(binary, bytes) and binary.startswith(ELF_64_LITTLE_ENDIAN)):
+        return None
+    table, entry_size, entries = struct.unpack_from("<Q10xHH", binary, 0x28)
+    sections = (struct.unpack_from("<8xQ16xQ", binary, table + number * entry_size) for number in range(entries))
+    return sum(size for flags, size in sections if flags & SHF_EXECINSTR)
 
 
 def _constants(source: Any) -> list[tuple[str, str]]:

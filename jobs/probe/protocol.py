@@ -231,7 +231,9 @@ class EnvironmentObserved(ProbeEvent):
     python: str
     torch: str
     triton: str | None
-    packages: str
+    installed: Sequence[str]  # The names of the packages' metadata folders, in the order of the import path.
+    variables: Mapping[str, str]  # All environment variables. The worker keeps those that describe the toolchain.
+    at_start: Sequence[str]  # The names of the variables that were set before Python started.
     device_answers: Mapping[str, Any] = field(default_factory=dict)  # Lets a template do without the card.
 
 

@@ -5,6 +5,7 @@ and when all of them are waiting they get the card one after the other. A pair i
 it ran, or if either side has no time for the case.
 """
 
+import contextlib
 import random
 import tempfile
 import threading
@@ -18,6 +19,7 @@ from jobs.faults import JobFault
 from jobs.machines.disturbance import disturbance, wait_for_quiet
 from jobs.machines.vendors import Card
 from jobs.probe.protocol import PytestRequest
+from jobs.processes.pool import Pool
 from jobs.processes.supervisor import POLL_SECONDS, Supervisor
 from jobs.suites.suite_job import SuiteJob
 from results.model.job_results import Phase, Results
@@ -111,16 +113,20 @@ class PairedTiming:
             process.is_waiting.set()
             while not process.has_turn.wait(POLL_SECONDS):
                 self._heartbeat()
-            if turn_file:
-                turn_file.touch()
+            if request.turn_file:
+                Path(request.turn_file).touch()
 
         try:
-            request = replace(process.request, turn_file=str(turn_file) if turn_file else None)
-            Supervisor(
-                self._job.pool, lane, request, self._job.settings.timeout, collect, wait_for_turn, zygote=lane
-            ).run()
+            wanted = replace(process.request, turn_file=str(turn_file) if turn_file else None)
+            with self._placed(process.side, lane, wanted) as (pool, zygote, request):
+                Supervisor(pool, lane, request, self._job.settings.timeout, collect, wait_for_turn, zygote=zygote).run()
         finally:
             process.is_waiting.set()
+
+    @contextlib.contextmanager
+    def _placed(self, side: str, lane: int, request: PytestRequest) -> Iterator[tuple[Pool, int, PytestRequest]]:
+        """Yields the pool and the number of the zygote that start a process, and its final request."""
+        yield self._job.pool, lane, request
 
     def _heartbeat(self) -> None:
         if self._has_failed:

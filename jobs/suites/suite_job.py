@@ -41,6 +41,7 @@ class SuiteJob:
     checkout: Path
     base_checkout: Path | None  # Only a paired job has one.
     report: ReportResults
+    base_job: "SuiteJob | None" = None  # For a paired job that compares toolchains: the same job under the base's.
 
     def __post_init__(self) -> None:
         self.task, self.settings = self.lease.task, self.lease.settings

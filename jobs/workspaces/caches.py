@@ -17,7 +17,10 @@ class Caches:
 
     @classmethod
     def of(cls, all_caches: Path, library: str, environment: Environment) -> "Caches":
-        toolchain = hashlib.sha256(repr(replace(environment, packages="")).encode()).hexdigest()[:12]
+        """Compiler settings and Triton's build decide what wins in tuning. Installing other packages does not."""
+        builds = [each for each in environment.installed if "triton" in each[0]]
+        deciding = replace(environment, packages=""), environment.variables, builds
+        toolchain = hashlib.sha256(repr(deciding).encode()).hexdigest()[:12]
         return cls(all_caches / f"{library}-{toolchain}")
 
     @property

@@ -1,7 +1,10 @@
 """The machine and the toolchain that a job ran under."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+
+DEFAULT_TOOLCHAIN = "default"  # What people call the toolchain that has no name.
+BASE_TOOLCHAIN = "base"  # The name under which a local run's workers offer --base-python.
 
 
 class Origin(StrEnum):
@@ -12,9 +15,9 @@ class Origin(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Environment:
-    """The card and the toolchain that a job observed. Results are compared only within one environment.
+    """The card and the toolchain that a job observed. Two commits are compared only within one environment.
 
-    Its `repr` is part of stored keys, so a change to its fields makes all earlier results unusable as a cache.
+    Its `repr` is part of the names of queues and caches, so newer fields are left out of it.
     """
 
     origin: Origin
@@ -25,3 +28,37 @@ class Environment:
     torch: str
     triton: str | None  # None for a library that has only torch.
     packages: str  # A digest of the other installed packages and of the environment variables that affect them.
+    variables: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # Those that the digest covers.
+    toolchain: str | None = field(default=None, repr=False)  # Its name on the worker. None for the default one.
+    # The packages that the digest covers, with their versions. Stored records have the `brief` form, without them.
+    installed: tuple[tuple[str, str], ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def brief(self) -> "Environment":
+        return replace(self, installed=())
+
+
+class Part(StrEnum):
+    """The parts of an environment that can differ."""
+
+    VERSION = "version"  # Of Triton, torch, Python or the driver, or the card's model.
+    VARIABLE = "variable"
+    PACKAGE = "package"
+
+
+@dataclass(frozen=True)
+class Difference:
+    part: Part
+    name: str
+    before: str | None  # None if it was not set, or not installed.
+    after: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvironmentChange:
+    """Two environments of one device: those of a run's base and head, or those of an earlier run and a later one."""
+
+    device: str
+    before: Environment
+    after: Environment
+    differences: tuple[Difference, ...]

@@ -43,6 +43,7 @@ class Launch:
     registers: int | None = None
     spills: int | None = None
     shared_bytes: int | None = None
+    code_bytes: int | None = None  # The size of its machine code.
     constants: tuple[tuple[str, str], ...] = ()  # Its `tl.constexpr` arguments.
     tuned: bool = False  # An autotuner chose among several configurations.
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from results.model.cases import Case, Closeness
-from results.model.environments import Environment, Origin
+from results.model.environments import Environment, EnvironmentChange, Origin
 from results.model.executed_lines import KernelSight
 from results.model.job_kinds import JobKind
 from results.model.measurements import Work
@@ -111,6 +111,7 @@ class Finding:
     is_on_base: bool = False  # With `since`: the run's own base has it too, so the head did not introduce it.
     # A later commit removed or weakened this failing case without fixing the op. It is not stored.
     is_untested: bool = False
+    cause: str = ""  # What it has in common with other ops' findings, if the toolchain changed. See `rules.causes`.
 
     @property
     def is_replay(self) -> bool:
@@ -224,6 +225,7 @@ class Report:
     benchmarks: tuple[Benchmark, ...] = ()
     checks: tuple[OpChecks, ...] = ()
     environments: tuple[tuple[str, Environment], ...] = ()  # By device.
+    toolchains: tuple[EnvironmentChange, ...] = ()  # From the base's to the head's, if the run compares toolchains.
     problems: tuple[str, ...] = ()  # Why the run is incomplete, in sentences for people.
     problem_codes: tuple[Problem, ...] = ()  # The same problems in the same order. Read them as `coded_problems`.
     fault_codes: tuple[FaultCode, ...] = ()  # The codes of its jobs' faults, even on devices that were left out.

@@ -15,7 +15,7 @@ from results.model.tasks import Task, Variant
 
 
 class Side(StrEnum):
-    """A side of a run. Its commit is `Run.commit(side)`, and its toolchain is the `environment` of its jobs."""
+    """A side of a run. Its commit is `Run.commit(side)`, and its toolchain is `Run.toolchain_of(side)`."""
 
     HEAD = "head"
     BASE = "base"
@@ -95,6 +95,8 @@ class Run:
     head: Commit  # With `working_tree`, the checked-out commit, but with a tree that has the uncommitted changes.
     base: Commit | None  # None for a root commit.
     commits: tuple[str, ...] = ()  # The first-parent history after the base up to the head, the oldest first.
+    toolchain: str | None = None  # The name of the head's toolchain on the workers. None for their default one.
+    base_toolchain: str | None = None
     source: Source = Source.LOCAL
     untrusted: bool = False  # The head is a fork's code.
     untrusted_base: bool = False  # The base is a fork's code too, or runs with a fork's settings.
@@ -137,6 +139,22 @@ class Run:
     def commit(self, side: Side) -> Commit:
         return self.base if side is Side.BASE and self.base else self.head
 
+    def toolchain_of(self, side: Side) -> str | None:
+        return self.base_toolchain if side is Side.BASE else self.toolchain
+
+    @property
+    def named_toolchains(self) -> set[str]:
+        return {name for name in (self.toolchain, self.base_toolchain) if name}
+
+    @property
+    def compares_toolchains(self) -> bool:
+        return self.toolchain != self.base_toolchain
+
+    @property
+    def compares_only_toolchains(self) -> bool:
+        """Whether both sides have the same files, so that every difference in results is the toolchain's."""
+        return self.compares_toolchains and self.commit(Side.BASE).tree == self.head.tree
+
     def against(self, since: str | None) -> "Run":
         """The part of this run that compares the head with the earlier base `since`. For None, the run itself."""
         return self.earlier[since] if since else self
@@ -159,6 +177,8 @@ class Run:
     @property
     def is_history(self) -> bool:
         """Whether its results become part of a branch's history."""
+        if self.named_toolchains:
+            return False
         if self.source is not Source.LOCAL:
             return self.source in (Source.BRANCH, Source.CONFIRMATION, Source.SWEEP, Source.CATCH_UP)
         return not self.working_tree and self.cases is None and not self.imported
@@ -213,6 +233,11 @@ class Suite:
     def first_jobs(self) -> list[Job]:
         return [job for job in self.jobs if not job.is_retry]
 
+    @property
+    def environment(self) -> Environment | None:
+        finished_first = sorted(self.jobs, key=lambda job: job.state is not JobState.DONE)
+        return next((job.environment for job in finished_first if job.environment), None)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
@@ -245,9 +270,14 @@ class Comparison:
         return len(self.environments) <= 1
 
     @property
+    def is_consistent(self) -> bool:
+        """Whether all jobs of each toolchain saw the same environment. They do not if a worker was upgraded."""
+        return len({each and each.toolchain for each in self.environments}) == len(self.environments)
+
+    @property
     def is_usable(self) -> bool:
         """Whether the head has results that can be compared with the base's."""
-        return any(job.state is JobState.DONE for job in self.head.jobs) and self.has_one_toolchain
+        return any(job.state is JobState.DONE for job in self.head.jobs) and self.is_consistent
 
     @property
     def has_tries(self) -> bool:
@@ -255,7 +285,8 @@ class Comparison:
 
     @property
     def environment(self) -> Environment | None:
-        return next(filter(None, [*self.environments, *(job.environment for job in self.jobs)]), None)
+        """The head's environment, or the base's if no job of the head has started."""
+        return self.head.environment or self.base.environment
 
     def has_judged(self, case: Case) -> bool:
         """Whether every job that was to run this case has finished."""

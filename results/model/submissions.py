@@ -35,6 +35,10 @@ class RunRequest:
     cases: tuple[str, ...] = ()  # Default: every test case of those ops.
     cold: bool = False  # Every job starts with empty compile and tuning caches.
     budget: float | None = None  # Seconds of each device's time for the selected ops.
+    # The names of each side's toolchain on the workers. Default: their default one. If the two differ, `base` defaults
+    # to the head itself, and `ops` to all.
+    toolchain: str | None = None
+    base_toolchain: str | None = None
 
     def to_submission(self, **more: Any) -> "Submission":
         """Returns this request as an entry for a farm's queue, with the fields that only a `Submission` has."""

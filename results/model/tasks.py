@@ -105,6 +105,8 @@ class Lease:
     run: int = 0  # Jobs of one run may share an import of the library.
     is_base: bool = False
     upcoming: tuple[UpcomingJob, ...] = ()
+    toolchain: str | None = None  # The name of the toolchain that the job runs under. None for the default one.
+    base_toolchain: str | None = None  # The same for the base's processes of a paired job.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +116,12 @@ class Claim:
     worker: str
     probe: str  # A digest of the probe's code.
     environment: Environment | None  # None if the library's Python would not start; the job then ends in a fault.
+    toolchains: tuple[Environment, ...] = ()  # The worker's named toolchains.
+
+    def environment_of(self, toolchain: str | None) -> Environment | None:
+        return next(
+            (each for each in (self.environment, *self.toolchains) if each and each.toolchain == toolchain), None
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from results.model.measurements import Footprint, Launch
 from results.model.reports import Clock
@@ -24,6 +25,35 @@ def causes(base: Footprint, head: Footprint, clock: Clock) -> list[str]:
     if clock is Clock.HOST:
         return ["the same Python ran"]
     return ["the arguments of a torch op changed" if base.device and head.device else "its code could not be read"]
+
+
+def toolchain_causes(base: Footprint, head: Footprint, clock: Clock) -> tuple[str, list[str]]:
+    """Returns a cause that other ops' slowdowns under the new toolchain may share, and what differs for this case."""
+    if not (base.python and head.python):
+        return "", ["its code could not be read"]
+    if work := list(_work(base, head)):
+        return "the library does other work under this toolchain", [*work, *_kernels(base, head)]
+    if clock is Clock.HOST:
+        if base.python_calls != head.python_calls:
+            return "the library runs other Python under this toolchain", list(_python(base, head))
+        return "launches and torch ops take longer on the host", ["the library makes the same calls"]
+    if not head.kernels:
+        return "torch's own ops are slower", ["it launches no Triton kernel"]
+    before = {launch.kernel: launch for launch in base.kernels}
+    same = [(before[now.kernel], now) for now in head.kernels if now.kernel in before]
+    details = [
+        f"{now.kernel}: {', '.join(found)}" for then, now in same if (found := list(_compiled_differently(then, now)))
+    ]
+    if not details:
+        return "", list(_kernels(base, head)) or ["the same kernels ran, so the driver or a torch op may be slower"]
+    return "the compiler generates other code for the same kernels", details
+
+
+def _compiled_differently(base: Launch, head: Launch) -> Iterator[str]:
+    """Triton's version and settings are part of a kernel's digest, so only its measurable properties are compared."""
+    if base.code_bytes and head.code_bytes and base.code_bytes != head.code_bytes:
+        yield f"machine code {base.code_bytes:,} → {head.code_bytes:,} bytes"
+    yield from _launch(base, replace(head, code=base.code))
 
 
 def _work(base: Footprint, head: Footprint) -> Iterator[str]:

@@ -8,7 +8,7 @@ from results.model.problems import Problem, ProblemCode
 from results.model.reports import Clock, Finding, Kind, Slowdown, Standing
 from results.model.runs import Comparison
 from results.rules.performance import benchmark_findings
-from results.rules.slowdown_causes import causes
+from results.rules.slowdown_causes import causes, toolchain_causes
 from results.rules.timing_comparison import Timing, digest
 from results.wording import count, duration
 
@@ -21,7 +21,10 @@ def slowdowns(comparison: Comparison, timings: Collection[Timing]) -> Iterator[F
         clock, *others = timing.slower
         judged, (then, now) = timing.clocks[clock], (digest(each, clock) for each in timing.footprints)
         assert judged.change and judged.base_us and judged.head_us
-        likeliest, *further = causes(*timing.footprints, clock)
+        if comparison.has_one_toolchain:
+            cause, (likeliest, *further) = "", causes(*timing.footprints, clock)
+        else:
+            cause, (likeliest, *further) = toolchain_causes(*timing.footprints, clock)
         slowdown = Slowdown(
             clock=clock,
             base_us=judged.base_us,
@@ -32,7 +35,14 @@ def slowdowns(comparison: Comparison, timings: Collection[Timing]) -> Iterator[F
         message = f"{_times(timing, clock)}; {likeliest}"
         detail = "\n".join([*further[:MAX_CAUSES], *(_times(timing, other) for other in others)])
         yield from benchmark_findings(
-            comparison, timing.head, timing.base, Kind.SLOWDOWN, message=message, detail=detail, slowdown=slowdown
+            comparison,
+            timing.head,
+            timing.base,
+            Kind.SLOWDOWN,
+            message=message,
+            detail=detail,
+            slowdown=slowdown,
+            cause=cause,
         )
 
 

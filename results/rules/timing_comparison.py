@@ -60,6 +60,8 @@ def digest(footprint: Footprint, clock: Clock) -> str | None:
 
 def timings(comparison: Comparison) -> list[Timing]:
     rule = comparison.head.results.timing_rule or TimingRule()
+    if not comparison.has_one_toolchain:  # A footprint covers neither the assembler's work nor torch's own code.
+        rule = replace(rule, same_code=False)
     by_case = group_values((pair.benchmark, pair) for pair in comparison.head.results.pairs)
     cases = [(head, base) for head, base in counterparts(comparison) if head.samples and base.samples]
     doubts = [_doubted(head, base, rule) for head, base in cases]

@@ -27,6 +27,7 @@ from results.rules import head_settings, performance, slowdowns
 from results.rules.accuracy import Outcomes
 from results.rules.analysis import Analysis
 from results.rules.base_tests import BaseTests
+from results.rules.causes import cause
 from results.rules.completeness import missing_results, notes_on_skips
 from results.rules.findings import apply_rules, counts_against
 from results.rules.line_coverage import CommitSource, DeviceCoverage
@@ -64,7 +65,8 @@ def judge(run: Run, comparisons: Sequence[Comparison], code: CommitSource, left_
         fault_codes=tuple(sorted({job.fault_code for each in comparisons for job in each.jobs if job.fault_code})),
         notes=tuple(draft.notes),
     )
-    return _decided(report, [replace(each, command=command(run, each)) for each in draft.findings], draft.problems)
+    found = (replace(each, cause=cause(each)) if run.compares_toolchains else each for each in draft.findings)
+    return _decided(report, [replace(each, command=command(run, each)) for each in found], draft.problems)
 
 
 class _Draft:
@@ -165,7 +167,7 @@ def _decided(report: Report, findings: list[Finding], more_problems: Sequence[Pr
 def command(run: Run, finding: Finding) -> str:
     """The command line that reproduces a finding."""
     words = ["kernelfarm", "run", "--working-tree" if run.working_tree else run.head.short]
-    words += ["--base", run.base.short] if run.base else []
+    words += ["--base", run.base.short] if run.base and not run.compares_only_toolchains else []
     words += [*run.options, "--device", finding.device, "--jobs", finding.job]
     words += ["--ops", finding.context or ops_option([finding.op] if finding.op else run.ops.get(finding.device))]
     words += ["--cold"] if finding.cold or run.cold else []
@@ -183,7 +185,7 @@ def faults(comparisons: Sequence[Comparison], left_out: Collection[str]) -> Iter
     for comparison in comparisons:
         for job in () if comparison.device in left_out else comparison.unfinished:
             yield Problem(ProblemCode.JOB_FAULT, job.device, message=job.fault or "a job did not finish")
-        if not comparison.has_one_toolchain:
+        if not comparison.is_consistent:
             yield Problem(ProblemCode.DIFFERENT_ENVIRONMENTS, comparison.device)
 
 

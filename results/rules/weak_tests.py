@@ -33,6 +33,8 @@ class WeakTests:
         """The head's job, for the ops whose code or tests changed. Then the base's, where changed tests are weak."""
         run, comparison = self._run, self._comparison
         plan, retested = run.plans[comparison.device], run.retested or ()
+        if run.compares_only_toolchains:  # Both sides have the same tests.
+            return []
         if not any(job.task.spoils for job in comparison.head.jobs):
             ops = [
                 op for op in dict.fromkeys([*plan.changed, *retested, *plan.required]) if comparison.has_judged_op(op)

@@ -35,6 +35,7 @@ from results.rules.early_results import first_failures
 from results.store.database import Database, is_among, new_keys, now
 from results.store.early_failures import add_early_failures
 from results.store.job_store import IS_UNFINISHED, job_of, of_attempt
+from results.store.package_lists import save_packages
 from results.store.packing import pack
 from results.store.tables import attempts, batches, jobs
 
@@ -104,6 +105,8 @@ class Leases:
         run = run.against(job.task.since)
         # Recorded calls are source code that the head's job wrote, so they are no more trusted than the head.
         untrusted = run.untrusted if job.side is Side.HEAD or job.task.calls else run.untrusted_base
+        observed = claim.environment_of(run.toolchain_of(job.side))
+        claim = replace(claim, environment=observed and observed.brief)
         conditions = _conditions(job, run, claim, untrusted)
         seen = {"conditions": conditions, "environment": claim.environment and to_data(claim.environment)}
         is_queued = (jobs.c.id == job.id) & (jobs.c.state == JobState.QUEUED)
@@ -112,6 +115,8 @@ class Leases:
                 return None
             if row.leased_until:
                 self._close(connection, job.id, row.attempt, self._lost(row.attempt), JobState.QUEUED)
+            if observed:
+                save_packages(connection, observed)
             if job.reusable and claim.environment and (earlier := _earlier_job(connection, job, conditions)):
                 reused = {"state": JobState.DONE, "reused_from": earlier}
                 connection.execute(update(jobs).where(is_queued).values(**reused, **seen))
@@ -129,6 +134,8 @@ class Leases:
             base_source=run.settings_for(Side.BASE).source,
             task=job.task,
             untrusted=untrusted,
+            toolchain=run.toolchain_of(job.side),
+            base_toolchain=run.base_toolchain,
         )
 
     def holder(self, job_id: int, attempt: int) -> str | None:

@@ -66,7 +66,7 @@ class Triage:
 
         def candidates(finding: Finding) -> Sequence[str]:
             if not run.is_history:  # A pull request is accepted as a whole, by its head commit.
-                return () if run.working_tree else (run.head.sha,)
+                return () if run.working_tree or run.compares_toolchains else (run.head.sha,)
             return traced.get(finding.identity) or presumed_blame(run, finding).candidates
 
         return excused(report, made, candidates, started)

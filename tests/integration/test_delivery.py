@@ -104,7 +104,7 @@ def test_a_bug_in_the_workers_check_of_its_card_ends_the_attempt_as_a_fault(serv
     setup = WorkerSetup(
         name="w", slot=cpu_slot(), python="", folder=str(tmp_path), api=served.api, token="token", broker=None
     )
-    consumer = JobConsumer(setup, SimpleNamespace(environment=lambda: {}["card"], log=str), exit_with=None)
+    consumer = JobConsumer(setup, SimpleNamespace(environments=lambda: {}["card"], log=str), exit_with=None)
     with consumer._client._http:
         assert not consumer._run_job(served.job)
     assert served.jobs.get(served.job).fault == "the worker failed: KeyError: 'card'"

@@ -130,7 +130,7 @@ def test_nested_records_survive_the_pipe_and_users_keys_stay_data():
         (protocol.CallMeasured, Measurement, set()),
         (protocol.LinesExecuted, Executed, set()),
         (protocol.OperandSeen, Operand, set()),
-        (protocol.EnvironmentObserved, Environment, {"device_answers"}),
+        (protocol.EnvironmentObserved, Environment, {"device_answers", "at_start"}),
     ],
 )
 def test_no_field_of_an_event_is_dropped_when_it_becomes_a_result(sent, stored, for_the_worker):
