@@ -119,6 +119,13 @@ SYNTAXES: dict[str, Any] = {
         expected('a table of op names with their other names, like { rms_norm = ["fast_rms_norm"] }'),
         AfterValidator(lambda names: tuple(names.items())),
     ],
+    "function names": Annotated[
+        Texts,
+        check(
+            lambda names: all(re.fullmatch(r"[\w-]+(\.[\w-]+)+", name) for name in names),
+            'expected functions with their modules, like "tests.utils.assert_near"',
+        ),
+    ],
     "torch names by op": Annotated[
         dict[str, Texts],
         expected('a table of names or lists of names, like { pow_scalar = "pow.Scalar" }'),

@@ -84,6 +84,10 @@ def _from_repository(repository: Repository, head: Commit, base: Commit | None, 
         if after is None or after == before:
             return Library(root=root, settings=before)
         settings = _with_moved_paths(before, after, root, *(set(repository.files(each.tree)) for each in (base, head)))
+        if not set(after.comparators) <= set(before.comparators):
+            # Both sides watch the old and the new helpers, so that renaming one does not look like dropping a check.
+            both = tuple(dict.fromkeys(after.comparators + before.comparators))
+            settings, before = (replace(each, comparators=both) for each in (settings, before))
         note = f"The base's settings were used. This change to {path} applies from the next commit."
         return Library(
             root=root,

@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
 import torch
 
+from .comparators import read_call
 from .fallbacks import LaunchWatch
 
 MAX_TOLERANCES = 8  # How many different tolerances are recorded for one case.
@@ -15,6 +17,7 @@ MAX_PARTS = 64  # How many items of a compared list or dictionary are measured.
 # Tensors are measured in chunks of this many elements, to fit a CPU's cache or use little of a card's memory.
 CHUNK = {"cpu": 2**17}
 CARD_CHUNK = 2**23
+RMS_ROUNDING = 0.25  # Rounding a tensor once leaves a relative RMS error of about this many epsilons.
 ALLCLOSE = {"rtol": 1e-5, "atol": 1e-8}
 
 
@@ -22,7 +25,8 @@ class ClosenessRecorder:
     def __init__(self, launches: LaunchWatch) -> None:
         self._launches = launches
         self._is_recording = False
-        self._groups: dict[tuple[float, float], dict[str, float]] = {}
+        self._groups: dict[tuple[float, float, float], dict[str, float]] = {}
+        self._noted = 0
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -37,7 +41,13 @@ class ClosenessRecorder:
     def take(self) -> list[dict[str, float]]:
         """Returns the worst figures for each tolerance since the last call, with the fields of `Closeness`."""
         groups, self._groups = self._groups, {}
-        return [{"rtol": rtol, "atol": atol} | worst for (rtol, atol), worst in groups.items()]
+        return [dict(zip(("rtol", "atol", "limit"), key, strict=True)) | worst for key, worst in groups.items()]
+
+    def wrap_helper(self, helper: Callable[..., Any]) -> Callable[..., Any]:
+        """Returns one of the library's own comparison helpers, changed so that its calls are measured."""
+        wrapper: Any = self._wrap(helper, functools.partial(self._of_helper, helper))
+        wrapper.is_comparator = True  # It may be in the library's package, and must not be replayed as an op.
+        return wrapper  # type: ignore[no-any-return]
 
     def _wrap(self, original: Callable[..., Any], note: Callable[..., None]) -> Callable[..., Any]:
         is_assertion = note == self._of_assert  # `allclose` may itself be the op under test, so its launches count.
@@ -45,9 +55,11 @@ class ClosenessRecorder:
         @functools.wraps(original)
         def compare(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
+            noted = self._noted
             with self._launches.paused() if is_assertion else contextlib.nullcontext():
                 answer = original(*args, **kwargs)
-            if self._is_recording and answer is not False:  # A test may assert that two results differ.
+            # A test may assert that two results differ, and a helper may leave the comparing to one that we measure.
+            if self._is_recording and answer is not False and self._noted == noted:
                 # A comparison that we cannot measure must still pass.
                 with self._launches.paused(), contextlib.suppress(Exception), torch.no_grad():
                     note(*args, **kwargs)
@@ -73,11 +85,23 @@ class ClosenessRecorder:
             rtol, atol = torch.testing._comparison.default_tolerances(actual, expected)
         self._note(actual, expected, rtol, atol)
 
-    def _note(self, actual: Any, expected: Any, rtol: Any, atol: Any) -> None:
-        key = rtol, atol = _brief(rtol), _brief(atol)
+    def _of_helper(self, helper: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        if not (call := read_call(helper, args, kwargs)):
+            return
+        tensors, given = torch.broadcast_tensors(call.actual, call.expected), call.tolerances
+        if "ratio" in given:
+            self._note(*tensors, given["ratio"], given.get("atol", 0), measure=_measure_ratio)
+        elif "rtol" in given or "atol" in given:
+            self._note(*tensors, given.get("rtol", 0), given.get("atol", 0))
+        else:
+            self._note(*tensors, 0, 0, given.get("limit", 0), measure=_measure_ratio)
+
+    def _note(self, actual: Any, expected: Any, rtol: Any, atol: Any, limit: float = 0, *, measure: Any = None) -> None:
+        self._noted += 1
+        key = rtol, atol, limit = _brief(rtol), _brief(atol), _brief(limit)
         if key not in self._groups and len(self._groups) >= MAX_TOLERANCES:
             return
-        figures = _measure(actual, expected, rtol, atol) if rtol or atol else {}
+        figures = (measure or _measure)(actual, expected, rtol, atol) if rtol or atol or measure else {}
         group = self._groups.setdefault(key, {"calls": 0, "elements": 0, "error": 0, "share": 0, "step": 0})
         group["calls"] += 1
         group["elements"] += actual.numel()
@@ -85,20 +109,42 @@ class ClosenessRecorder:
 
 
 def _measure(actual: Any, expected: Any, rtol: float, atol: float) -> dict[str, float]:
-    """Measures the error of the finite elements. The others are equal, or the comparison would have failed."""
+    """Measures each element against its own tolerance, as torch does."""
+    error = share = largest = 0.0
+    for errors, sizes in _errors_and_sizes(actual, expected):
+        error, largest = max(error, errors.max().item()), max(largest, sizes.max().item())
+        share = max(share, errors.div_(sizes.mul_(rtol).add_(atol)).nan_to_num_(0, 0).max().item())
+    rounding = _epsilon(actual) * largest or 1
+    return {"error": error, "share": share, "step": rounding / (atol + rtol * largest) if largest else 0}
+
+
+def _measure_ratio(actual: Any, expected: Any, ratio: float, atol: float) -> dict[str, float]:
+    """Measures the error's root mean square relative to the reference's, as a share of `ratio` if there is one.
+
+    Such helpers also pass any result whose largest error is within `atol`.
+    """
+    error = error_norm = norm = 0.0
+    for errors, sizes in _errors_and_sizes(actual, expected):
+        error = max(error, errors.max().item())
+        error_norm, norm = math.hypot(error_norm, errors.norm().item()), math.hypot(norm, sizes.norm().item())
+    shares = [error_norm / norm / (ratio or 1)] if norm else []
+    shares += [error / atol] if atol else []
+    return {"error": error, "share": min(shares, default=0), "step": RMS_ROUNDING * _epsilon(actual) / (ratio or 1)}
+
+
+def _errors_and_sizes(actual: Any, expected: Any) -> Iterator[tuple[Any, Any]]:
+    """Only the finite elements count. The others are equal, or the comparison would have failed."""
     wide = torch.promote_types(torch.promote_types(actual.dtype, expected.dtype), torch.float32)
     device = actual.device if actual.device == expected.device else torch.device("cpu")
     size = CHUNK.get(device.type, CARD_CHUNK)
-    error = share = largest = 0.0
     for got, want in zip(actual.reshape(-1).split(size), expected.reshape(-1).split(size), strict=True):
         if got.numel():
             want = want.to(device, wide)
-            errors = (got.to(device, wide) - want).abs().nan_to_num_(0, 0)
-            sizes = want.abs().nan_to_num_(0, 0)
-            error, largest = max(error, errors.max().item()), max(largest, sizes.max().item())
-            share = max(share, errors.div_(sizes.mul_(rtol).add_(atol)).nan_to_num_(0, 0).max().item())
-    rounding = torch.finfo(actual.dtype).eps * largest if actual.is_floating_point() or actual.is_complex() else 1
-    return {"error": error, "share": share, "step": rounding / (atol + rtol * largest) if largest else 0}
+            yield (got.to(device, wide) - want).abs().nan_to_num_(0, 0), want.abs().nan_to_num_(0, 0)
+
+
+def _epsilon(tensor: Any) -> float:
+    return torch.finfo(tensor.dtype).eps if tensor.is_floating_point() or tensor.is_complex() else 0
 
 
 def _brief(number: Any) -> float:

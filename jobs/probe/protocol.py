@@ -50,6 +50,7 @@ class LibrarySpec:
     root: str  # The library's folder in the checkout. All other paths are relative to it.
     source: Sequence[str]
     suites: Sequence[str] = ()  # Both tests and benchmarks.
+    comparators: Sequence[str] = ()  # The dotted names of its own comparison helpers.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,7 +49,7 @@ def prepare_process(request: SuiteRequest) -> LibraryImports:
 def run(request: PytestRequest, files: Sequence[int] = ()) -> None:
     """For a template, `files` holds the socket to serve on, and the session goes on in each of its forks."""
     library, card = prepare_process(request), request.device.torch_device
-    margins = Margins(on_card=bool(card)) if request.record_margins else None
+    margins = Margins(request.library, on_card=bool(card)) if request.record_margins else None
     lines = LineRecorder(request) if request.record_lines else None
     collection = Collection(request, library)
     reporter = CaseReporter(request, collection)

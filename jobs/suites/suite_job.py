@@ -69,7 +69,7 @@ class SuiteJob:
         suites = settings.tests + settings.benchmarks
         return PytestRequest(
             device=DeviceSpec(slot.vendor, slot.torch_device, slot.lacks, threads),
-            library=LibrarySpec(str(self.checkout), str(self.root), settings.source, suites),
+            library=LibrarySpec(str(self.checkout), str(self.root), settings.source, suites, settings.comparators),
             arguments=settings.test_args,
             ops_by_marker=settings.ops == "marker",
             ignore_markers=settings.ignore_markers,

@@ -70,7 +70,7 @@ class Case:
 
 @dataclass(frozen=True, kw_only=True)
 class Closeness:
-    """The worst result among those of a case's `assert_close` and `allclose` calls that use the same tolerance."""
+    """The worst result among those of a case's comparisons that use the same tolerance."""
 
     rtol: float
     atol: float
@@ -79,6 +79,9 @@ class Closeness:
     error: float  # The absolute error.
     share: float  # The error as a share of the tolerance. Above 1, the comparison fails.
     step: float  # The share of the tolerance that one unit in the last place of the largest value would take.
+    # A helper's tolerance, if we do not know how it is applied. Then `rtol` and `atol` are 0, and `share` is the
+    # relative RMS error.
+    limit: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -86,6 +86,7 @@ class Settings:
     same_code: Annotated[bool, "flag"] = True  # Skip comparing a case that runs the same code on head and base.
     share_imports: Annotated[bool, "flag"] = True  # Import the library once, and fork the processes that run cases.
     conformance: Annotated[Conformance | None, "conformance table"] = None
+    comparators: Annotated[tuple[str, ...], "function names"] = ()  # The library's own comparison helpers.
     replay: Annotated[Replay, "replay table"] = Replay()
 
 

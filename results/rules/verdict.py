@@ -29,6 +29,7 @@ from results.rules.analysis import Analysis
 from results.rules.base_tests import BaseTests
 from results.rules.causes import cause
 from results.rules.completeness import missing_results, notes_on_skips
+from results.rules.drift import blind_notes
 from results.rules.findings import apply_rules, counts_against
 from results.rules.line_coverage import CommitSource, DeviceCoverage
 from results.rules.pass_evidence import margins
@@ -102,7 +103,7 @@ class _Draft:
             self.notes.append(f"On {device}, these failures were not confirmed: {some(unconfirmed, 3)}.")
         if comparison.kind.traits.checks_accuracy:
             self.findings += analysis.beyond_tests.findings()
-            self.notes += analysis.beyond_tests.notes()
+            self.notes += [*analysis.beyond_tests.notes(), *blind_notes(device, analysis.cases.head.values())]
             self.checks += analysis.beyond_tests.checks()
             for op, by_dtype in outcomes.tallies().items():
                 tallies = {dtype: dict(tally) for dtype, tally in sorted(by_dtype.items()) if tally}

@@ -21,7 +21,7 @@ from results.model.serialization import from_data, from_json, to_data
 from results.store.database import insert_missing, is_among
 from results.store.tables import cases
 
-CLOSENESS = ("rtol", "atol", "calls", "elements", "error", "share", "step")
+CLOSENESS = ("rtol", "atol", "calls", "elements", "error", "share", "step", "limit")
 _FIGURES = attrgetter(*CLOSENESS)
 
 
@@ -75,7 +75,7 @@ def unpack(connection: Connection, packed: dict[str, Any]) -> Results:
 
 
 def _closeness(row: list[Any]) -> Closeness:
-    return Closeness(**dict(zip(CLOSENESS, row, strict=True)))
+    return Closeness(**dict(zip(CLOSENESS, row, strict=False)))  # Older rows have no `limit`.
 
 
 def _text(case: Case) -> str:

@@ -103,7 +103,7 @@ def _entries(module: str, name: str, value: Any) -> Iterator[Entry]:
     elif type(value).__name__ == "CustomOpDef":
         value = value._init_fn
     for _ in range(MAX_WRAPPERS):
-        if not inspect.isfunction(value):
+        if not inspect.isfunction(value) or hasattr(value, "is_comparator"):
             return
         yield Entry(module, name, value, takes_context)
         value = getattr(value, "__wrapped__", None)
