@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from farm.adoption.comparators import find_comparators
 from farm.adoption.packaging_files import PROJECT_FILES, declared_packages, declared_test_paths
 from farm.config.presets import PRESETS
 from farm.errors import BadInput
@@ -35,6 +36,7 @@ def guess(root: Path, files: list[str]) -> str:
     name = re.sub(r"[^\w.+-]+", "-", PurePosixPath(source[0]).stem if len(source) == 1 else root.name).strip(".+-")
     values: dict[str, Any] = {"name": name[:60] or "library", "source": source, "tests": tests}
     values["benchmarks"] = benchmarks
+    values["comparators"] = find_comparators(root, python, source, tests)
     marked = [text for text in texts.values() if set(markers_in_text(text)) - NOT_OPS]
     values["ops"] = "marker" if 2 * len(marked) >= len(texts) else "file"
     return "".join(setting(key, value, OPS_COMMENTS[value] if key == "ops" else "") for key, value in values.items())

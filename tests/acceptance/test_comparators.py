@@ -1,9 +1,11 @@
 """Drift is seen through a library's own comparison helpers, and a report says where it cannot be seen."""
 
+import tomllib
+
 import pytest
 import torch
 
-from farm.git.comparators import find_comparators
+from farm.adoption.guess import guess
 from jobs.probe.closeness import ClosenessRecorder
 from jobs.probe.fallbacks import LaunchWatch
 from results.model.cases import Closeness
@@ -118,13 +120,13 @@ def test_other_shapes_of_helper():
     assert "loosened from 0.5 to 0.9" in drift(measured("assert_similar", one + 1e-4, one, threshold=0.9), base)
 
 
-def test_helpers_are_found_in_the_code(library):
+def test_init_lists_the_helpers(library):
     library.write("tests/helpers.py", BY_ELEMENT + OTHERS + BY_ELEMENT.replace("near", "unused"))
     library.write("mylib/checks.py", BY_RATIO + "def isclose(a, b):\n    return (a - b).abs() < 1\n")
     library.write("tests/broken.py", "def assert_near(:")
     library.write("tests/test_all.py", TESTS + "isclose(), assert_through_torch(), assert_similar(), check_op()")
     files = [str(path.relative_to(library.root)) for path in library.root.rglob("*.py")]
-    assert find_comparators(library.root, files, ["mylib"], ["tests"]) == [
+    assert tomllib.loads(guess(library.root, files))["comparators"] == [
         "mylib.checks.assert_small",
         "tests.helpers.assert_near",
         "tests.helpers.assert_similar",

@@ -55,7 +55,7 @@ def _takes_distance(nodes: list[ast.AST], pair: set[str], functions: dict[str, a
             operands = [node.left, node.right]
         elif isinstance(node, ast.Call):
             callee = functions.get(name := ast.unparse(node.func))
-            subtracts = callee and any(map(_is_subtraction, ast.walk(callee)))
+            subtracts = callee and len(node.args) == 2 and any(map(_is_subtraction, ast.walk(callee)))
             operands = node.args[:2] if subtracts or name.rpartition(".")[2] in DISTANCES else []
         else:
             continue
