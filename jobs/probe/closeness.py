@@ -88,13 +88,13 @@ class ClosenessRecorder:
     def _of_helper(self, helper: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         if not (call := read_call(helper, args, kwargs)):
             return
-        tensors, given = torch.broadcast_tensors(call.actual, call.expected), call.tolerances
+        (actual, expected), given = torch.broadcast_tensors(call.actual, call.expected), call.tolerances
         if "ratio" in given:
-            self._note(*tensors, given["ratio"], given.get("atol", 0), measure=_measure_ratio)
+            self._note(actual, expected, given["ratio"], given.get("atol", 0), measure=_measure_ratio)
         elif "rtol" in given or "atol" in given:
-            self._note(*tensors, given.get("rtol", 0), given.get("atol", 0))
+            self._note(actual, expected, given.get("rtol", 0), given.get("atol", 0))
         else:
-            self._note(*tensors, 0, 0, given.get("limit", 0), measure=_measure_ratio)
+            self._note(actual, expected, 0, 0, given.get("limit", 0), measure=_measure_ratio)
 
     def _note(self, actual: Any, expected: Any, rtol: Any, atol: Any, limit: float = 0, *, measure: Any = None) -> None:
         self._noted += 1
