@@ -175,7 +175,7 @@ class Runner:
         slot, log = self._slot, pool.folder(0) / "check.log"
         log.unlink(missing_ok=True)
         variables = {"TRITON_CACHE_DIR": str(Caches(workspace.caches / "check").triton)}
-        child = pool.zygote().fork(ObserveRequest(slot.torch_device, variables, launch), log)
+        child = pool.zygote().fork(ObserveRequest(slot.torch_device, variables, launch, slot.target_spec), log)
         events: dict[type, Any] = {}
         while ChildExited not in events:
             if not (event := child.next_event(START_SECONDS)):
@@ -189,6 +189,9 @@ class Runner:
         seen = asdict(events[EnvironmentObserved])
         pool.templates.device_answers = seen.pop("device_answers")
         seen |= describe(seen.pop("installed"), seen.pop("variables"), seen.pop("at_start"), slot, workspace)
+        if slot.target:
+            seen["card"] = slot.target.description
+            return Environment(origin=Origin.COMPILED, vendor=slot.vendor, driver=None, **seen)
         if not slot.card:
             return Environment(origin=Origin.INTERPRETED, vendor=slot.vendor, driver=None, **seen)
         seen["card"] = seen["card"] or slot.card.name

@@ -52,6 +52,10 @@ PROBLEMS = {
     ProblemCode.OP_WITHOUT_TESTS: "no tests for op {subject!r}{alternatives}",
     ProblemCode.OP_WITHOUT_BENCHMARKS: "no benchmarks for op {subject!r}{alternatives}",
     ProblemCode.UNKNOWN_CASE: "no case {subject!r}",
+    ProblemCode.NOT_IMPORTED_FOR_TARGET: "{file} cannot be imported, so its kernels were not compiled: {gist}",
+    ProblemCode.OP_NOT_REACHED: "{subject} was not reached, and no other device tested it: {gist}",
+    ProblemCode.BASE_NOT_REACHED: "the base was not reached in {few_names}, so it is unknown whether their compile "
+    "errors are new",
 }
 
 
@@ -169,6 +173,9 @@ def accuracy(op: OpSummary) -> str:
         "skipped": (op.skipped or 0) - unsupported,
         "unsupported": unsupported,
     }
+    if op.origin is Origin.COMPILED:
+        numbers = {"not compiling": op.failed, "compiled": op.compiled, "not reached": numbers["skipped"]}
+        numbers["unsupported"] = unsupported
     text = ", ".join(f"{number:,} {word}" for word, number in numbers.items() if number)
     if op.is_wrong and not op.failed and str(op.status) not in text:
         return f"{op.status}: {text}".removesuffix(": ")
@@ -221,6 +228,7 @@ def subject_of(job: Job) -> str:
 
 def environment(seen: Environment) -> str:
     card = f"{seen.card}, driver {seen.driver}" if seen.origin is Origin.MEASURED else "interpreted on the CPU"
+    card = f"only compiled, for {seen.card}" if seen.origin is Origin.COMPILED else card
     triton = f"Triton {seen.triton}" if seen.triton else "no Triton"
     return f"{card}; Python {seen.python}, torch {seen.torch}, {triton}"
 

@@ -54,6 +54,7 @@ def worker(
             stack.callback(child.close)
             children.append(_Restarter(child))
             what = f"card {slot.card.index}, {slot.card.name}" if slot.card else "the interpreter"
+            what = f"the compiler for {slot.target.name}" if slot.target else what
             _say(f"{child.setup.name}: starting on {what}, as device {slot.device}")
         for restarter in children:  # All are asked to stop before we wait for any.
             stack.callback(restarter.child.ask_to_stop)

@@ -77,7 +77,9 @@ class Planner:
         files = library_files(self._repository, run.head.tree, run.root)
 
         def is_skipped(op: str) -> bool:
-            by_kind = [self.observed.get((op, device), Observation()).skipped.get(kind) for kind in run.kinds]
+            by_kind = [
+                self.observed.get((op, device), Observation()).skipped.get(kind) for kind in run.kinds_on(device)
+            ]
             blobs = [pair for skipped in by_kind for pair in (skipped or {}).items()]
             is_unchanged = all(path in files and files[path].blob == blob for path, blob in blobs)
             return None not in by_kind and bool(blobs) and is_unchanged
@@ -163,7 +165,7 @@ class Planner:
         return self._impacts[tree]
 
     def _within(self, plan: Plan, device: str, budget: float) -> Plan:
-        seconds = [expected_seconds(self.observed, device, kind, plan.reasons) for kind in self._run.kinds]
+        seconds = [expected_seconds(self.observed, device, kind, plan.reasons) for kind in self._run.kinds_on(device)]
         sides, total = 2 if self._run.base else 1, 0.0
         for position, op in enumerate(plan.reasons):
             total += sides * sum(of_kind[op] for of_kind in seconds)

@@ -1,13 +1,14 @@
 """Turns a request into a run: resolves its commits, reads the library's settings, and picks the kinds of job."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from farm.config.home import home
 from farm.errors import BadInput
 from farm.git.repository import Repository
 from results.model.cases import CONFORMANCE
+from results.model.compiling import is_compile_only
 from results.model.job_kinds import JobKind, in_job_order
 from results.model.plans import Plan, named_plan
 from results.model.runs import Commit, Run
@@ -82,7 +83,7 @@ def prepare(
             toolchain=request.toolchain,
             base_toolchain=request.base_toolchain,
             working_tree=working_tree,
-            kinds=_kinds_with_work(request, library.settings),
+            kinds=_kinds_with_work(request, library.settings, vendors),
             vendors=vendors,
             plans=dict.fromkeys(vendors, chosen) if chosen else {},
             is_sweep=is_sweep and not request.cases,
@@ -116,8 +117,13 @@ def _split(text: str) -> set[str]:
     return {name.strip() for name in text.split(",")} - {""}
 
 
-def _kinds_with_work(request: RunRequest, settings: Settings) -> tuple[JobKind, ...]:
-    cases = request.cases
+def _kinds_with_work(request: RunRequest, settings: Settings, devices: Collection[str]) -> tuple[JobKind, ...]:
+    cases, asked = request.cases, set(request.jobs or JobKind)
+    if request.jobs == (JobKind.COMPILE,) and not any(map(is_compile_only, devices)):
+        raise BadInput("--jobs compile needs a compile-only device, like `--device compile-sm80`.")
+    if JobKind.ACCURACY in asked:  # On a compile-only device, the tests are compiled in place of being run.
+        asked.add(JobKind.COMPILE)
+    asked = {kind for kind in asked if any(map(kind.runs_on, devices or [""]))}
 
     def has_work(kind: JobKind) -> bool:
         folders = kind.traits.folders(settings)
@@ -125,7 +131,7 @@ def _kinds_with_work(request: RunRequest, settings: Settings) -> tuple[JobKind, 
             folders = (*folders, CONFORMANCE)
         return any(is_inside(case.partition("::")[0], folders) for case in cases) if cases else bool(folders)
 
-    chosen = in_job_order(kind for kind in request.jobs or JobKind if has_work(kind))
+    chosen = in_job_order(kind for kind in asked if has_work(kind))
     if cases and not chosen:
         raise BadInput(
             f"--case {cases[0]!r} is in none of the suites of these jobs. Copy the case's id from a finding."

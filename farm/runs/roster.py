@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from farm.config.farm_file import DeviceConfig, FarmConfig, LibraryConfig
-from jobs.machines.vendors import stand_ins
+from jobs.machines.vendors import compile_slots, stand_ins
 from results.model.environments import Environment
 from results.model.workers import Heartbeat, KnownWorker
 from results.queries.farm_health import worker_state
@@ -63,9 +63,9 @@ class Roster:
     def vendors(self, library: LibraryConfig) -> dict[str, str]:
         """Maps each device that the library runs on to its vendor."""
         reported = {worker.heartbeat.device: worker.heartbeat.vendor for worker in self.all()}
-        interpreters = {name: slot.vendor for name, slot in stand_ins().items()}
+        built_in = {name: slot.vendor for name, slot in (stand_ins() | compile_slots()).items()}
         return {
-            device: self.device(device).vendor or reported.get(device) or interpreters.get(device, device)
+            device: self.device(device).vendor or reported.get(device) or built_in.get(device, device)
             for device in library.devices or self.devices or sorted(reported)
         }
 

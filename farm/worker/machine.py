@@ -9,13 +9,13 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from farm.config.home import VENDORS_FILE, home
 from farm.errors import BadInput
 from jobs.faults import JobFault
 from jobs.machines.cards import cards_of, find_cards
-from jobs.machines.vendors import INTERPRETER, VENDORS, Card, Slot, Vendor, slot_of, stand_ins
+from jobs.machines.vendors import INTERPRETER, VENDORS, Card, Slot, Vendor, compile_slots, slot_of, stand_ins
 
 log = logging.getLogger(__name__)
 
@@ -142,7 +142,7 @@ def find_slots(devices: Sequence[str], vendors: Mapping[str, Vendor] | None = No
     The default is every accelerator. A CPU is used only when named, since few Triton builds can compile for one.
     """
     vendors = vendors or _known_vendors()
-    interpreters = stand_ins(vendors)
+    without_card = stand_ins(vendors) | compile_slots(vendors)
     if not (names := _names(devices)):
         return _default_slots(vendors)
     cards, absent = [], {}
@@ -154,13 +154,13 @@ def find_slots(devices: Sequence[str], vendors: Mapping[str, Vendor] | None = No
     real = card_slots(cards, vendors)
     slots, missing = [], []
     for name in names:
-        if name in interpreters:
-            slots.append(interpreters[name])
+        if slot := without_card.get(name):
+            slots.append(replace(slot, cards_here=len(names)) if slot.target else slot)
         elif matching := [slot for slot in real if name in (slot.device, slot.vendor)]:
             slots += matching
         elif name in absent:
             missing.append(f"{name}: {absent[name]}. `--device {INTERPRETER}-{name}` runs its kernels on the CPU.")
         else:
-            known = dict.fromkeys([*vendors, *(slot.device for slot in real), *interpreters])
+            known = dict.fromkeys([*vendors, *(slot.device for slot in real), *without_card])
             raise BadInput(f"unknown device {name!r}. The devices are {', '.join(known)}.")
     return list(dict.fromkeys(slots)), missing

@@ -3,7 +3,11 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from jobs.machines.targets import GFX942, SM80, SM90, Target
+from jobs.probe.protocol import TargetSpec
+from results.model.compiling import COMPILE_ONLY
 
 INTERPRETER = "interpreter"
 VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})")  # $NAME, ${NAME} or ${NAME:-default}
@@ -38,6 +42,7 @@ class Vendor:
     must_not_match: str = ""
     machines: tuple[str, ...] = ()  # A CPU vendor's architectures, as `uname -m` names them; empty for any.
     cores: int | None = None  # For a CPU vendor, how many cores make one card; by default all.
+    targets: tuple[Target, ...] = ()  # The cards that a compile-only device can stand in for.
 
     @property
     def is_cpu(self) -> bool:
@@ -78,6 +83,7 @@ NVIDIA = Vendor(
     ),
     visible=("CUDA_VISIBLE_DEVICES",),
     must_not_match=r"corex|iluvatar|\b(BI|MR)-V\d|rocm|\bAMD\b|metax",
+    targets=(SM80, SM90),
 )
 AMD = Vendor(
     name="amd",
@@ -99,6 +105,7 @@ AMD = Vendor(
     env=(("PATH", "$PATH:${ROCM_PATH:-/opt/rocm}/bin"),),
     must_match=r"rocm|\bAMD\b|radeon|instinct",  # A torch built from source has no "rocm" in its version.
     must_not_match="nvidia",
+    targets=(GFX942,),
 )
 ILUVATAR = Vendor(
     name="iluvatar",
@@ -151,13 +158,14 @@ class Card:
 
 @dataclass(frozen=True, kw_only=True)
 class Slot:
-    """What one worker runs its jobs on: a card, or Triton's interpreter as a stand-in for a vendor."""
+    """What one worker runs its jobs on: a card, Triton's interpreter as a stand-in for a vendor, or a compiler."""
 
     device: str
     vendor: str
     card: Card | None = None
     cards_here: int = 1  # How many cards share this machine's cores and memory.
     configured: Vendor | None = None  # The vendor's definition, unless it is the built-in one.
+    target: Target | None = None  # Set for a compile-only device, which has no card.
 
     @property
     def definition(self) -> Vendor:
@@ -168,6 +176,13 @@ class Slot:
         return self.card.torch_device if self.card else None
 
     @property
+    def target_spec(self) -> TargetSpec | None:
+        if not (target := self.target):
+            return None
+        fields = vars(target) | {"properties": dict(target.properties)}
+        return TargetSpec(**fields, torch_device=self.definition.torch_device)
+
+    @property
     def lacks(self) -> tuple[str, ...]:
         return self.definition.lacks
 
@@ -175,6 +190,8 @@ class Slot:
         """Returns the environment variables that point the library's process at this slot."""
         variables = {"KERNELFARM_VENDOR": self.vendor, "PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
         variables["CUDA_VISIBLE_DEVICES"] = ""  # Any other card in the machine belongs to another slot.
+        if self.target:
+            return self.definition.variables() | variables | {"TRITON_INTERPRET": "0", "OMP_NUM_THREADS": "1"}
         if not (card := self.card):
             return variables | {"TRITON_INTERPRET": "1", "OMP_NUM_THREADS": "1"}
         variables |= dict.fromkeys(self.definition.renumbered, "0")
@@ -192,3 +209,9 @@ def stand_ins(vendors: Mapping[str, Vendor] = VENDORS) -> dict[str, Slot]:
     """Returns the interpreter's slots by device name: the generic one, and one for each vendor."""
     devices = {INTERPRETER: GENERIC} | {f"{INTERPRETER}-{name}": vendor for name, vendor in vendors.items()}
     return {device: slot_of(device, vendor) for device, vendor in devices.items()}
+
+
+def compile_slots(vendors: Mapping[str, Vendor] = VENDORS) -> dict[str, Slot]:
+    """Returns the slot of each compile-only device, by its name."""
+    targets = {COMPILE_ONLY + target.name: (vendor, target) for vendor in vendors.values() for target in vendor.targets}
+    return {device: replace(slot_of(device, vendor), target=target) for device, (vendor, target) in targets.items()}

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .events import send, shorten
-from .protocol import EnvironmentObserved, ObserveRequest, ProbeFault
+from .protocol import EnvironmentObserved, ObserveRequest, ProbeFault, TargetSpec
 
 
 def observe(request: ObserveRequest) -> None:
@@ -26,12 +26,25 @@ def observe(request: ObserveRequest) -> None:
             from .smoke_kernels import double
 
             _expect_doubling("Triton", double, device)
+        if request.target:  # Otherwise a broken compiler would be blamed on each of the library's kernels.
+            _compile_for(request.target)
     except Exception as error:
         traceback.print_exc()
+        if request.target:
+            send(ProbeFault(f"{sys.executable} cannot compile for {request.target.name}: {shorten(error)}"))
+            return
         send(ProbeFault(f"torch {torch.__version__} in {sys.executable} cannot use the card: {shorten(error)}"))
         return
     versions = platform.python_version(), str(torch.__version__), triton.__version__ if triton else None
     send(EnvironmentObserved(card, *versions, *toolchain, _device_answers(getattr(torch, device or "", None))))
+
+
+def _compile_for(target: TargetSpec) -> None:
+    from .compiling.stand_in_card import install_driver
+    from .smoke_kernels import double
+
+    install_driver(target)
+    double(torch.zeros(1000))
 
 
 def _expect_doubling(whose: str, double: Callable[[Any], Any], device: str) -> None:

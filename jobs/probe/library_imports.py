@@ -35,6 +35,10 @@ class LibraryImports:
         sys.path[:0] = roots
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*roots, os.environ.get("PYTHONPATH")]))
 
+    @property
+    def packages(self) -> set[str]:
+        return self._packages
+
     def import_packages(self) -> None:
         for name in sorted(self._packages):
             if any(_is_package(root / name) for root in self._import_roots):

@@ -24,12 +24,26 @@ TYPE_KEY = "\0type"  # The NUL keeps it apart from keys that users choose, such 
 
 
 @dataclass(frozen=True)
+class TargetSpec:
+    """The card that a compile-only device stands in for. It has the fields of `Target`."""
+
+    name: str
+    backend: str
+    arch: int | str
+    warp_size: int
+    shared_memory: int
+    properties: Mapping[str, int | str]
+    torch_device: str
+
+
+@dataclass(frozen=True)
 class ObserveRequest:
     """Check that the device works, and report the environment."""
 
     torch_device: str | None
     variables: Mapping[str, str]
     launch: bool  # Also check a Triton kernel, not only a torch op.
+    target: TargetSpec | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,7 @@ class DeviceSpec:
     torch_device: str | None  # None under Triton's interpreter.
     lacks: Sequence[str] = ()  # The dtypes that the vendor does not support.
     threads: int | None = None  # For torch on the CPU; None keeps torch's default.
+    target: TargetSpec | None = None  # Set on a compile-only device, where `torch_device` is None.
 
 
 @dataclass(frozen=True)
@@ -267,6 +282,7 @@ class CaseEnded(CaseBoundary):
     closeness: Sequence[Mapping[str, float]] = ()
     subtests: Sequence["CaseEnded"] = ()
     compile_seconds: float = 0
+    kernels: Sequence[Mapping[str, Any]] = ()
 
 
 class ImportSucceeded(ProbeEvent):

@@ -51,8 +51,7 @@ def run(request: PytestRequest, files: Sequence[int] = ()) -> None:
     library, card = prepare_process(request), request.device.torch_device
     margins = Margins(request.library, on_card=bool(card)) if request.record_margins else None
     lines = LineRecorder(request) if request.record_lines else None
-    collection = Collection(request, library)
-    reporter = CaseReporter(request, collection)
+    collection, reporter = _case_plugins(request, library)
     benchmarks = BenchmarkPlugin(request, collection, reporter.is_source)
     barrier = card and request.turn_file and PairedBarrier(request.turn_file, card)
     beyond_tests = _beyond_tests(request, library, collection, reporter, margins) if margins else []
@@ -92,6 +91,15 @@ def run(request: PytestRequest, files: Sequence[int] = ()) -> None:
         status = pytest.main([*options, *(f"./{path}" for path in request.paths)], list(filter(None, plugins)))
     lazy = LAZY_MODULES + (() if card else LAZY_MODULES_WITHOUT_CARD)
     send(SessionFinished(int(status), collection.finished, [name for name in lazy if name in sys.modules]))
+
+
+def _case_plugins(request: PytestRequest, library: LibraryImports) -> tuple[Collection, CaseReporter]:
+    if request.device.target:
+        from .compiling.plugins import compile_plugins  # It needs Triton, which a library on a CPU may lack.
+
+        return compile_plugins(request, library)
+    collection = Collection(request, library)
+    return collection, CaseReporter(request, collection)
 
 
 def _beyond_tests(

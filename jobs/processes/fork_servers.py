@@ -60,7 +60,7 @@ class ForkServer:
         self._commands = commands  # Unlike a pipe, a socket can carry open files.
         self._commands.settimeout(START_SECONDS)
         weakref.finalize(self, commands.close)
-        self._vendor_imports = slot.definition.imports if slot.card else ()
+        self._vendor_imports = slot.definition.imports if slot.card or slot.target else ()
         self._lock = threading.Lock()
 
     def fork(self, request: Request, log: Path, extra_file: int | None = None) -> "ProbeProcess":

@@ -68,8 +68,8 @@ class SuiteJob:
         threads = max(1, cores() // (self.processes * slot.cards_here)) if slot.card else None
         suites = settings.tests + settings.benchmarks
         return PytestRequest(
-            device=DeviceSpec(slot.vendor, slot.torch_device, slot.lacks, threads),
             library=LibrarySpec(str(self.checkout), str(self.root), settings.source, suites, settings.comparators),
+            device=DeviceSpec(slot.vendor, slot.torch_device, slot.lacks, threads, slot.target_spec),
             arguments=settings.test_args,
             ops_by_marker=settings.ops == "marker",
             ignore_markers=settings.ignore_markers,

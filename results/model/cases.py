@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from results.model.compiling import CompiledKernel
 from results.model.replays import REPLAY
 
 CONFORMANCE = "(conformance)"  # The pseudo file name of the cases that compare ops with torch's own results.
@@ -15,6 +16,9 @@ class Outcome(StrEnum):
     TIMED_OUT = "timed-out"
     SKIPPED = "skipped"
     UNSUPPORTED = "unsupported"
+    # A compile-only device has these two in place of a pass.
+    COMPILED = "compiled"
+    NOT_REACHED = "not-reached"  # It stopped early, for a reason that says nothing about a real card.
 
     @property
     def is_bad(self) -> bool:
@@ -31,6 +35,7 @@ class Cause(StrEnum):
     VALUES = "values"  # A check of the result failed.
     INTERFACE = "interface"  # The test expects a name, a signature or an exception that the library does not have.
     ERROR = "error"  # The library raised an exception, or returned something that the test could not use.
+    COMPILE = "compile"  # On a compile-only device: an error that a real card would give too.
     KILLED = "killed"  # The process got SIGKILL, which always comes from outside it.
 
 
@@ -98,6 +103,7 @@ class Try:
     largest: int = 0  # If it passed, the number of elements in the largest tensor that a kernel was given.
     cause: Cause | None = None  # Only if it failed, and the cause is known.
     seeded_as: str | None = None  # The case whose random seed it used, if not its own. See `Task.seeds`.
+    kernels: tuple[CompiledKernel, ...] = ()  # Only on a compile-only device.
 
 
 @dataclass(frozen=True, kw_only=True)

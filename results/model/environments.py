@@ -10,6 +10,7 @@ BASE_TOOLCHAIN = "base"  # The name under which a local run's workers offer --ba
 class Origin(StrEnum):
     MEASURED = "measured"
     INTERPRETED = "interpreted"
+    COMPILED = "compiled"  # By a compile-only device. Nothing ran.
     IMPORTED = "imported"
 
 
@@ -22,7 +23,7 @@ class Environment:
 
     origin: Origin
     vendor: str
-    card: str | None  # The card's model. None under the interpreter.
+    card: str | None  # The card's model. None under the interpreter. For a compile-only device, its target.
     driver: str | None
     python: str
     torch: str

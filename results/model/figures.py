@@ -44,6 +44,11 @@ class Totals:
     speedup: float | None  # The geometric mean over the ops that earn a speedup.
     executed: int
     statements: int
+    compiled: int = 0  # See `OpSummary.compiled`.
+
+    @property
+    def compile_rate(self) -> float | None:
+        return self.compiled / (self.compiled + self.failed) if self.compiled + self.failed else None
 
     @property
     def pass_rate(self) -> float | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from results.model.compiling import is_compile_only
 from results.model.settings import Settings
 
 
@@ -20,6 +21,7 @@ class JobTraits:
     checks_accuracy: bool = False  # Its outcomes are an op's accuracy figures, and it runs the conformance cases.
     is_timed: bool = False  # It times its cases, so it needs the card to itself.
     records_lines: bool = False  # It records the lines that ran, so it compiles instrumented kernels.
+    only_compiles: bool = False  # It is the one job of a compile-only device, and no other device has it.
     own_settings: tuple[str, ...] = ()  # Settings that affect this kind of job, besides those that affect all kinds.
 
     @property
@@ -37,16 +39,21 @@ class JobKind(StrEnum):
     ACCURACY = "accuracy"
     COVERAGE = "coverage"
     PERFORMANCE = "performance"
+    COMPILE = "compile"
 
     @property
     def traits(self) -> JobTraits:
         return _TRAITS[self]
+
+    def runs_on(self, device: str) -> bool:
+        return self.traits.only_compiles == is_compile_only(device)
 
 
 _TRAITS = {
     JobKind.ACCURACY: JobTraits(checks_accuracy=True, own_settings=("test_args", "plain_ops")),
     JobKind.COVERAGE: JobTraits(has_outcomes=False, records_lines=True),
     JobKind.PERFORMANCE: JobTraits(runs_benchmarks=True, is_timed=True, own_settings=("benchmark_args",)),
+    JobKind.COMPILE: JobTraits(has_outcomes=False, only_compiles=True),
 }
 
 

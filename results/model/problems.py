@@ -26,6 +26,9 @@ class ProblemCode(StrEnum):
     OP_WITHOUT_TESTS = "op-without-tests"
     OP_WITHOUT_BENCHMARKS = "op-without-benchmarks"
     UNKNOWN_CASE = "unknown-case"
+    NOT_IMPORTED_FOR_TARGET = "not-imported-for-target"
+    OP_NOT_REACHED = "op-not-reached"
+    BASE_NOT_REACHED = "base-not-reached"
 
 
 @dataclass(frozen=True)

@@ -28,11 +28,13 @@ class Kind(StrEnum):
     CRASH = "crash"
     TIMEOUT = "timeout"
     MISMATCH = "mismatch"
+    COMPILE_ERROR = "compile-error"
     LOST_TEST = "lost-test"
     SLOWDOWN = "slowdown"
     MORE_WORK = "more-work"
     MORE_MEMORY = "more-memory"
     DRIFT = "drift"
+    SPILL = "spill"
     WEAK_TEST = "weak-test"
     CHANGED_TEST = "changed-test"
     COVERAGE_DROP = "coverage-drop"
@@ -140,6 +142,9 @@ class OpSummary:
     skipped: int | None = None  # Includes the unsupported cases.
     flaky: int | None = None
     unsupported: int | None = None
+    # Only on a compile-only device. There no case passes, `failed` counts the cases with a compile error, and `skipped`
+    # includes those that were not reached.
+    compiled: int | None = None
     benchmarks: int | None = None  # The number of benchmark cases that were timed or counted.
     speedup: float | None = None  # The geometric mean of its cases' speedups over the reference.
     worst_speedup: float | None = None

@@ -136,6 +136,9 @@ class Run:
         is_thorough = self.is_sweep or self.source is Source.CATCH_UP  # A catch-up may stand in for part of a sweep.
         return self.cases is None and (when == "always" or (when == "sweeps" and is_thorough))
 
+    def kinds_on(self, device: str) -> tuple[JobKind, ...]:
+        return tuple(kind for kind in self.kinds if kind.runs_on(device))
+
     def commit(self, side: Side) -> Commit:
         return self.base if side is Side.BASE and self.base else self.head
 

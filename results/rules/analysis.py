@@ -6,6 +6,7 @@ from functools import cached_property
 from results.model.measurements import Measurement
 from results.model.runs import Comparison, Run
 from results.rules.beyond_tests import BeyondTests
+from results.rules.compiling import Compilations
 from results.rules.line_coverage import CommitSource, DeviceCoverage
 from results.rules.retries import SuiteComparison
 from results.rules.timing_comparison import Timing, timings
@@ -25,6 +26,10 @@ class Analysis:
     @cached_property
     def beyond_tests(self) -> BeyondTests:
         return BeyondTests(self.run, self.comparison)
+
+    @cached_property
+    def compilations(self) -> Compilations:
+        return Compilations(self.run, self.comparison)
 
     @cached_property
     def measurements(self) -> dict[str, Measurement]:

@@ -15,6 +15,11 @@ NO_CARD = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|0 ac
 
 def missing_results(run: Run, comparisons: Sequence[Comparison], removed_ops: Collection[str]) -> Iterator[Problem]:
     """A comparison with an unfinished job is not searched: whatever it seems to lack may belong to that job."""
+    for each in comparisons:
+        if each.kind.traits.only_compiles and each.is_usable and not each.unfinished:
+            yield from _unknown_names(run, [each], removed_ops)
+    # Compiling an op does not test it. `Compilations.problems` finds the other gaps of compile-only devices.
+    comparisons = [each for each in comparisons if not each.kind.traits.only_compiles]
     finished = [each for each in comparisons if each.is_usable and not each.unfinished]
     tests = _of_tests(comparisons) or list(comparisons)
     tested = {op for each in tests for op in _ops_that_ran(each)}

@@ -50,6 +50,10 @@ def _mismatch_is_fixed(analysis: Analysis, finding: Finding) -> bool:
     return _case_passes_or_is_gone(analysis, finding)
 
 
+def _compiles_well(analysis: Analysis, finding: Finding) -> bool:
+    return analysis.has_judged(finding.op) and analysis.compilations.is_fixed(finding)
+
+
 def _slowdown_is_fixed(analysis: Analysis, finding: Finding) -> bool:
     timing = analysis.timings.get(finding.case)
     return bool(timing and finding.slowdown and is_gone(finding.slowdown, timing, analysis.run.settings.least_change))
@@ -113,6 +117,16 @@ FINDING_KINDS = {
         detail=Detail.SCRIPT,
         listing=("Mismatches", "wrong results that the tests miss; an op's page has a script for each"),
     ),
+    Kind.COMPILE_ERROR: FindingKind(
+        title="Compile error",
+        noun="compile error",
+        jobs=(JobKind.COMPILE,),
+        find=lambda analysis: analysis.compilations.errors(),
+        is_fixed=_compiles_well,
+        can_accept=True,
+        can_quarantine=True,
+        detail=Detail.SCRIPT,
+    ),
     Kind.LOST_TEST: FindingKind(
         title="Lost test", noun="lost test", is_fixed=_case_passes, can_accept=True, survives_rename=False
     ),
@@ -149,6 +163,15 @@ FINDING_KINDS = {
         noun="drifting case",
         is_warning=True,
         listing=("Drift", "still passing, with a larger error or a looser tolerance"),
+    ),
+    Kind.SPILL: FindingKind(
+        title="Register spill",
+        noun="spilling kernel",
+        jobs=(JobKind.COMPILE,),
+        find=lambda analysis: analysis.compilations.spills(),
+        is_fixed=_compiles_well,
+        is_warning=True,
+        hides_others=False,
     ),
     Kind.WEAK_TEST: FindingKind(
         title="Weak test",

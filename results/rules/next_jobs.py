@@ -11,11 +11,14 @@ from results.rules.retries import retries
 
 def follow_ups(run: Run, comparison: Comparison) -> list[Job]:
     """Call this whenever all of the comparison's jobs have ended, until it returns no more jobs."""
-    if not (comparison.kind.traits.has_outcomes and comparison.is_usable):
+    traits = comparison.kind.traits
+    if not ((traits.has_outcomes or traits.only_compiles) and comparison.is_usable):
         return []
     if run.base and not comparison.base.jobs and any(each.outcome.is_bad for each in comparison.head.results.tries):
         # The base lacks these ops, but whether the commit is blamed also depends on whether the base can be imported.
         return [replace(job.follow_up(job.task, reusable=True), side=Side.BASE) for job in comparison.head.first_jobs]
+    if traits.only_compiles:  # A compiler gives the same answer each time, so nothing is retried.
+        return []
     analysis = Analysis(run, comparison)
     jobs = retries(comparison, analysis.cases) or BaseTests(analysis).jobs() or head_settings.jobs(run, comparison)
     return jobs or analysis.beyond_tests.jobs()

@@ -45,7 +45,7 @@ def unjudged_changes(
     missed = [
         Unjudged(device=device, kind=kind, op=op, base=run.base.sha, is_due=False)
         for device, plan in run.plans.items()
-        for kind in run.kinds
+        for kind in run.kinds_on(device)
         if kind.traits.has_outcomes
         for op in plan.left
     ]

@@ -8,6 +8,7 @@ from typing import Any
 
 from results import wording
 from results.model.cases import CONFORMANCE
+from results.model.compiling import is_compile_only
 from results.model.plans import ops_option
 from results.model.problems import Problem, ProblemCode
 from results.model.replays import OpChecks
@@ -49,12 +50,14 @@ def judge(run: Run, comparisons: Sequence[Comparison], code: CommitSource, left_
         draft.add_findings(apply_rules(analysis))
         if analysis.comparison.kind.traits.is_timed:
             draft.add_times(analysis)
+        if analysis.comparison.kind.traits.only_compiles:
+            draft.add_compilations(analysis)
     draft.add_coverage([each.comparison for each in usable if each.comparison.kind.traits.records_lines])
 
     environments = {each.device: each.environment for each in comparisons if each.environment}
     report = Report(
         run=run,
-        verdict=Verdict.PASS if any(each.comparison.has_tries for each in usable) else Verdict.NOTHING_TO_RUN,
+        verdict=Verdict.PASS if any(map(_has_results, usable)) else Verdict.NOTHING_TO_RUN,
         ops=tuple(
             OpSummary(op=op, device=device, origin=environments[device].origin, **row)
             for (op, device), row in sorted(draft.figures.items())
@@ -68,6 +71,11 @@ def judge(run: Run, comparisons: Sequence[Comparison], code: CommitSource, left_
     )
     found = (replace(each, cause=cause(each)) if run.compares_toolchains else each for each in draft.findings)
     return _decided(report, [replace(each, command=command(run, each)) for each in found], draft.problems)
+
+
+def _has_results(analysis: Analysis) -> bool:
+    comparison = analysis.comparison
+    return analysis.compilations.has_results if comparison.kind.traits.only_compiles else comparison.has_tries
 
 
 class _Draft:
@@ -112,6 +120,13 @@ class _Draft:
                     self.figures[op, device] |= totals | {"cases_by_dtype": tallies}
             for op, row in margins(analysis.cases.head.values()).items():
                 self.figures[op, device] |= row
+
+    def add_compilations(self, analysis: Analysis) -> None:
+        own, device = analysis.compilations, analysis.comparison.device
+        ran = (key for key, row in self.figures.items() if row.get("passed") or row.get("failed"))
+        self.problems += own.problems(tested={op for op, place in ran if not is_compile_only(place)})
+        self.notes += own.notes()
+        self.figures |= {(op, device): row for op, row in own.figures().items()}
 
     def add_times(self, analysis: Analysis) -> None:
         device, timed = analysis.comparison.device, analysis.timings.values()

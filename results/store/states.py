@@ -38,7 +38,18 @@ NOT_SUMMED_UP = ~exists().where(trends.c.run == runs.c.id)
 
 # The fields of a cell's three lists. Each list starts with the run that measured it. Snapshots store these lists, so
 # their order must not change.
-ACCURACY = ("run", "passed", "failed", "skipped", "flaky", "unsupported", "status", "fallbacks", "tolerance_used")
+ACCURACY: tuple[str, ...] = (
+    "run",
+    "passed",
+    "failed",
+    "skipped",
+    "flaky",
+    "unsupported",
+    "status",
+    "fallbacks",
+    "tolerance_used",
+)
+ACCURACY += ("compiled",)
 SPEED = ("run", "benchmarks", "speedup", "worst_speedup", "by_dtype", "bandwidth")
 COVERAGE = ("run", "statements", "executed")
 FIELDS = ("run", "op", "device", "origin", *ACCURACY[1:], *COVERAGE[1:], *SPEED[1:])
@@ -160,6 +171,7 @@ def totals(cells: dict[str, list[Any]]) -> dict[str, Any]:
     return {
         "passed": sum(each[1] for each in accuracy),
         "failed": sum(each[2] or 0 for each in accuracy),
+        "compiled": sum(each[9] or 0 for each in accuracy if each[9:]),
         "speedup": summarise_speedups(speed[2] for speed in map(shown_speed, cells.values()) if speed)[0],
         "statements": sum(each[1] for each in coverage),
         "executed": sum(each[2] or 0 for each in coverage),

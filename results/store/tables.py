@@ -203,7 +203,7 @@ op_summaries = _per_run(
     Column("status", Text),
     *(Column(name, JSON(none_as_null=True)) for name in ("fallbacks", "tolerance_by_dtype", "cases_by_dtype")),
     *(Column(name, Float) for name in ("error", "tolerance_used")),
-    *(Column(name, Integer) for name in ("conforming", "mismatching")),
+    *(Column(name, Integer) for name in ("conforming", "mismatching", "compiled")),
 )
 
 removals = _per_run("removals", key("op", Text))

@@ -20,7 +20,7 @@ Config = Annotated[Path | None, option("A settings file. Default: the base's ker
 Python = Annotated[
     str | None, option("The library's Python. Default: the one on PATH if it has torch, or else Kernelfarm's.", "PATH")
 ]
-DEVICE_HELP = "A vendor's name, interpreter, or interpreter-VENDOR. May be repeated."
+DEVICE_HELP = "A vendor's name, interpreter, interpreter-VENDOR, or compile-TARGET. May be repeated."
 Devices = Annotated[
     list[str] | None, option(f"{DEVICE_HELP} Default: the cards found, or else the interpreter.", "NAME", "--device")
 ]
