@@ -1,4 +1,4 @@
-"""Compiles a sample of FlagGems' ops without a card, and checks each reported error with a script that uses only Triton.
+"""Compiles a sample of FlagGems' ops without a card, and checks each error with a script that uses only Triton.
 
     python -m benchmarks.compiling FLAGGEMS --python PYTHON --device compile-sm80,compile-gfx942
     python -m benchmarks.compiling FLAGGEMS --python NEW --base-python OLD --device compile-sm80

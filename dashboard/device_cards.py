@@ -38,11 +38,21 @@ def device_card(scope: Scope, device: DeviceSummary, trend: Sequence[TrendPoint]
         figure("Op coverage", covered, scope.url("coverage"), [t.coverage for t in past], 0.01),
         style="figures",
     )
+    is_compiled = device.origin is Origin.COMPILED
+    if is_compiled:
+        share, rates = (
+            wording.percent(device.compiled, device.compiled + device.failed, 1),
+            [t.compile_rate for t in past],
+        )
+        figures = div(
+            figure("Cases compiling", share, scope.url("overview", hide="healthy"), rates, 0.002), style="figures"
+        )
     dtypes = [
         tag("span", muted(dtype), f" {wording.speedup(mean, None)}", title=MEAN_OF.format(ops))
         for dtype, (mean, ops) in sorted(list(device.by_dtype.items())[:MAX_DTYPES])
     ]
-    ops = wording.count(device.ops, "op") + (f", {device.wrong_ops:,} not passing" if device.wrong_ops else "")
+    wrong = "not compiling" if is_compiled else "not passing"
+    ops = wording.count(device.ops, "op") + (f", {device.wrong_ops:,} {wrong}" if device.wrong_ops else "")
     foot = div(muted(ops), _freshness(scope, device), style="card-foot")
     return div(device_head(device), figures, div(*dtypes, style="dtypes") if dtypes else "", foot, style="card")
 

@@ -121,15 +121,15 @@ class Matrix:
             missed = (own.statements or 0) - (own.executed or 0)
             caption = f"{missed:,} missed" if missed else ""
             return symbols.coverage(own.executed, own.statements), caption, cell.coverage_run or cell.run
-        word = "unsupported" if own.unsupported == own.skipped else "skipped"
-        caption = f"{own.skipped:,} {word}" if own.skipped and own.passed else ""
+        word = "unsupported" if own.unsupported == own.skipped else "not reached" if own.compiled else "skipped"
+        caption = f"{own.skipped:,} {word}" if own.skipped and (own.passed or own.compiled) else ""
         return span(symbols.accuracy(own)), caption, cell.accuracy_run or cell.run
 
     def _rows(self, ops: list[str], devices: list[str]) -> Iterator[list[object]]:
         state = self.scope.overview
-        yield ["op", "device", *FIGURES, f"speedup {self.dtype}".strip(), "commit", "fallbacks"]
+        yield ["op", "device", *FIGURES, f"speedup {self.dtype}".strip(), "commit", "fallbacks", "compiled"]
         for op, device in ((op, device) for op in ops for device in devices):
             if cell := state.cells.get((op, device)):
                 figures = [getattr(cell.summary, name) for name in FIGURES]
                 commit, fallbacks = state.runs[cell.run].head.sha, " ".join(cell.summary.fallbacks or ())
-                yield [op, device, *figures, cell.speedup(self.dtype), commit, fallbacks]
+                yield [op, device, *figures, cell.speedup(self.dtype), commit, fallbacks, cell.summary.compiled]

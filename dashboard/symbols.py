@@ -19,6 +19,7 @@ VERDICTS = {
     Verdict.NOTHING_TO_RUN: ("–", "plain"),
 }
 EXCUSES = {Excuse.ACCEPTED: ", accepted", Excuse.QUARANTINED: ", quarantined", Excuse.KNOWN: ", known"}
+NEVER_TIMED = (Origin.INTERPRETED, Origin.COMPILED)
 STALE = "◷"
 NOT_RUN = span("not run", style="absent")
 REFERENCE = "its reference, which is usually torch's own op"
@@ -64,6 +65,8 @@ def finding_badge(finding: Finding, *, is_fixed: bool = False) -> Markup:
 def accuracy(summary: OpSummary) -> Markup:
     if summary.passed is None:
         return NOT_RUN
+    if summary.origin is Origin.COMPILED:
+        return _compiling(summary.compiled or 0, summary.failed or 0)
     if summary.failed:
         return colored(f"✗ {summary.failed:,} of {summary.failed + summary.passed:,} failed", "bad")
     if summary.is_wrong:
@@ -77,6 +80,12 @@ def accuracy(summary: OpSummary) -> Markup:
     return colored(
         "⊘ unsupported" if summary.unsupported else "⊘ skipped" if summary.skipped else "⊘ no cases", "plain"
     )
+
+
+def _compiling(compiled: int, failed: int) -> Markup:
+    if failed:
+        return colored(f"✗ does not compile in {failed:,} of {wording.count(failed + compiled, 'case')}", "bad")
+    return colored(f"◇ compiles in {wording.count(compiled, 'case')}" if compiled else "⊘ not reached", "plain")
 
 
 def fallback(summary: OpSummary) -> Markup:
@@ -98,7 +107,7 @@ def ratio(speedup: float | None) -> str:
 
 def speedup(summary: OpSummary, value: float | None) -> str:
     """Formats an op's speedup, or says why it has none."""
-    if summary.origin is Origin.INTERPRETED:
+    if summary.origin in NEVER_TIMED:
         return muted("never timed")
     if value is None:
         return muted(wording.op_speedup(summary)) if summary.benchmarks and not summary.speedup else NOT_RUN
@@ -137,6 +146,8 @@ def legend(ops: Sequence[OpSummary], *, has_stale: bool) -> Markup:
         keys.append(span(colored("↪ no kernel", "warn"), " means that tests pass without launching a Triton kernel."))
     if any(each.is_wrong and not each.failed for each in ops):
         keys.append(span(colored("!", "warn"), " is the status in an imported file that lists no failing case."))
+    if any(each.origin is Origin.COMPILED for each in ops):
+        keys.append(span(colored("◇ compiles", "plain"), " means that its kernels compile. No test has run there."))
     if has_stale:
         keys.append(span(span(STALE, style="stale key"), " marks a figure from a commit over a week before this one."))
     return div(*keys, style="legend")

@@ -37,6 +37,7 @@ from results.store.run_store import FINDING_COLUMNS
 LIBRARY = "generated"
 DEVICES = ["card-a", "card-b", "card-c", "card-d"]
 SETTINGS = Settings(name=LIBRARY, source=("src",), tests=("tests",), benchmarks=("benchmark",))
+KINDS = tuple(kind for kind in JobKind if kind.runs_on(DEVICES[0]))
 COMMIT_GAP = timedelta(days=365) / 4700
 COMMITS_A_SWEEP = 45
 KEPT = timedelta(days=90)  # The default of `keep_days`.
@@ -117,7 +118,7 @@ class Generator:
             base=line[0] if line[1:] else None,
             commits=tuple(commit.sha for commit in line[1:]),
             source=Source.SWEEP if is_sweep else Source.BRANCH,
-            kinds=tuple(JobKind),
+            kinds=KINDS,
             vendors=dict.fromkeys(DEVICES, "nvidia"),
             plans=dict.fromkeys(DEVICES, plan),
             is_sweep=is_sweep,
@@ -181,7 +182,7 @@ class Generator:
     def _add_jobs(self, ops: list[Op], device: str, seen: bytes, time: datetime, is_sweep: bool) -> None:
         """A sweep's base is the sweep before it, whose results are reused."""
         names, queued, is_kept = tuple(op.name for op in ops), time - timedelta(minutes=9), now() - time < KEPT
-        for kind in JobKind:
+        for kind in KINDS:
             if (kind, names) not in self._jobs:
                 self._jobs[kind, names] = packed(to_data(Task(kind=kind, ops=names))), None, None
             task, results, log = self._jobs[kind, names]

@@ -18,6 +18,7 @@ from results.exchange.matrix_formats import (
     by_state,
     device_name,
     label,
+    legend,
     origin_notes,
     remark,
     render_matrix,
@@ -29,6 +30,7 @@ from results.queries.support import SupportQueries
 from results.rules.support import dtypes_in, filtered, grid_of, ops_by_state
 
 OPS_PER_PAGE = 40
+FAILING = (Support.WRONG, Support.DOES_NOT_COMPILE)
 DOWNLOADS: dict[MatrixFormat, tuple[str, str]] = {
     "csv": ("CSV", "csv"),
     "markdown": ("Markdown", "md"),
@@ -53,7 +55,7 @@ def show(scope: Scope) -> None:
     choices = {
         "device": {"": "All devices"} | {each.device: each.device for each in whole.devices},
         "dtype": {"": "All dtypes"} | {dtype: dtype for dtype in dtypes_in(whole)},
-        "state": {"": "All ops"} | {state.value: label(state) for state in LEGEND},
+        "state": {"": "All ops"} | {state.value: label(state) for state in legend(whole)},
     }
     chosen = {key: params.choice(key, list(filter(None, options))) for key, options in choices.items()}
     shown = [key for key, options in choices.items() if len(options) > 2 or chosen[key]]
@@ -66,7 +68,7 @@ def show(scope: Scope) -> None:
         for format in DOWNLOADS:
             _download(matrix, format)
     _ops(scope, matrix, run.id if name else None)
-    meanings = (div(colored(label(state), tone), f": {meaning}") for state, (_, tone, meaning) in LEGEND.items())
+    meanings = (div(colored(label(state), tone), f": {meaning}") for state, (_, tone, meaning) in legend(whole).items())
     write(div(*meanings, *map(div, origin_notes(matrix.devices)), style="legend"))
 
 
@@ -95,7 +97,7 @@ def _summary(scope: Scope, matrix: SupportMatrix) -> None:
         return symbols.device_name(each.device, each.origin)
 
     columns = [Column[MatrixDevice](f"{wording.count(len(grid), 'op')} on", lambda each: each.device, name)]
-    table(scope.params, "states", matrix.devices, columns + list(map(column, LEGEND)), page_size=OPS_PER_PAGE)
+    table(scope.params, "states", matrix.devices, columns + list(map(column, legend(matrix))), page_size=OPS_PER_PAGE)
 
 
 def _ops(scope: Scope, matrix: SupportMatrix, run_id: int | None) -> None:
@@ -106,7 +108,7 @@ def _ops(scope: Scope, matrix: SupportMatrix, run_id: int | None) -> None:
             return td()
         content = div(states(rows), muted(remark(rows, matrix)))
         is_stale = any(row.age and row.age.is_stale for row in rows)
-        style = f"{'failing' * any(row.state is Support.WRONG for row in rows)} {'stale' * is_stale}"
+        style = f"{'failing' * any(row.state in FAILING for row in rows)} {'stale' * is_stale}"
         return td(link(scope.url("op", op=op, device=device, **pinned), content), style=style)
 
     def column(each: MatrixDevice) -> Column[str]:

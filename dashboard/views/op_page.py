@@ -37,6 +37,8 @@ from results.queries.overview import Overview
 
 OUTCOMES = {
     Outcome.PASSED: ("✓", "good"),
+    Outcome.COMPILED: ("◇", "plain"),
+    Outcome.NOT_REACHED: ("⊘", "plain"),
     Outcome.SKIPPED: ("⊘", "plain"),
     Outcome.UNSUPPORTED: ("⊘", "plain"),
     "flaky": ("!", "warn"),
@@ -181,6 +183,7 @@ def _over_commits(
     if not timed or own.origin is not Origin.MEASURED:
         why = {
             Origin.INTERPRETED: "This device is the interpreter. Timings need a GPU.",
+            Origin.COMPILED: "This device only compiles. Timings need a GPU.",
             Origin.IMPORTED: "Imported results have no branch history.",
         }
         return empty("No timing history", why.get(own.origin, "Add a benchmark for this op to get one."))

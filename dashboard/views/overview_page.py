@@ -11,6 +11,7 @@ from dashboard.matrix import VIEWS, Matrix, dtype_choice
 from dashboard.scope import Scope
 from dashboard.url_params import pills
 from dashboard.views.regressions_page import culprit, key_of
+from results.model.environments import Origin
 from results.model.grouping import group_values
 from results.model.regressions import RegressionState
 from results.model.reports import FAILURES, Excuse, Kind
@@ -70,7 +71,9 @@ def _not_counted(scope: Scope) -> Iterator[str]:
     """Explains why the matrix may show failures although no regression is open."""
     failing = {op for (op, _), cell in scope.overview.cells.items() if cell.summary.failed}
     if older := failing - {finding.op for each in scope.regressions for finding in each.findings}:
-        yield f"Tests of {count(len(older), 'op')} fail, but no commit is known to have broken them."
+        is_compiled = any(device.failed and device.origin is Origin.COMPILED for device in scope.overview.devices)
+        how = "fail or do not compile" if is_compiled else "fail"
+        yield f"Tests of {count(len(older), 'op')} {how}, but no commit is known to have broken them."
     if scope.regressions:
         excused = f"Maintainers have accepted or quarantined {count(len(scope.regressions), 'regression')} →"
         yield link(scope.url("regressions", state=RegressionState.ACCEPTED), excused)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -22,7 +23,7 @@ from farm.render.summary import plain
 from farm.worker.machine import card_slots, usable_python
 from jobs.faults import JobFault
 from jobs.machines.cards import find_cards
-from jobs.machines.vendors import INTERPRETER, Slot, stand_ins
+from jobs.machines.vendors import INTERPRETER, Slot, compile_slots, stand_ins
 from jobs.runner import Runner
 from results import wording
 
@@ -57,12 +58,15 @@ def doctor(
         name = f"{slot.device} card {slot.card.index}" if slot.card else slot.device
         name += f" ({slot.card.uuid})" if slot.card and slot.card.parent else ""  # MIG instances share an index.
         check(name, partial(_slot, slot, works["python"]))
+    targets = _targets(works["python"]) if "python" in works else {}
+    works |= {device: text for device, (can, text) in targets.items() if can}
 
     if as_json:
         listed = [{key: getattr(card, key) for key in ("vendor", "index", "name", "memory_mib")} for card in cards]
         print(json.dumps({"cards": listed, "problems": problems, "works": works}))
         return
     lines = [f"✓ {name}: {text}" for name, text in works.items()] + [f"✗ {problem}" for problem in problems]
+    lines += [f"– {device}: {text}" for device, (can, text) in targets.items() if not can]
     if not cards:
         lines.append("No card found. The interpreter gives accuracy, coverage and counts of work, but no times.")
     print(plain("\n".join(lines)))
@@ -104,6 +108,20 @@ def _library(folder: Path, config: Path | None) -> str:
     with repository.working_tree(without=home()) as snapshot:
         library = find_library(repository, snapshot, None, config)
     return f"{library.settings.name} in {repository.path / library.root}"
+
+
+def _targets(python: str) -> dict[str, tuple[bool, str]]:
+    """Says of each compile-only device whether it works. Few builds of Triton have every backend, so none has to."""
+
+    def attempt(slot: Slot) -> tuple[bool, str]:
+        try:
+            return True, _slot(slot, python)
+        except JobFault as error:
+            return False, str(error)
+
+    slots = compile_slots(known_vendors())
+    with ThreadPoolExecutor() as threads:
+        return dict(zip(slots, threads.map(attempt, slots.values()), strict=True))
 
 
 def _slot(slot: Slot, python: str) -> str:

@@ -3,16 +3,18 @@
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema
+from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, StrictInt
 
 from farm.config.home import VENDORS_FILE, home
 from farm.config.toml_file import parse_toml, read_bytes
 from farm.config.validation import Table, check, errors_in, expected, matching, validate, written_as
 from farm.config.value_types import LOWERCASE, ONE_OR_MANY, Argument, Stripped
+from jobs.machines.targets import Target
 from jobs.machines.vendors import AMD, GENERIC, INTERPRETER, VENDORS, Query, Vendor
 
 GROUPS = ("index", "name", "memory", "uuid", "driver")
@@ -47,6 +49,27 @@ CardPattern = Annotated[
 ]
 
 
+Count = Annotated[int, Field(strict=True, ge=1)]
+TargetName = Annotated[str, matching(r"[a-z][a-z0-9-]{0,29}"), expected("a name of small letters, digits and -")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetTable(Table):
+    """A `Target`, which describes the keys."""
+
+    backend: Word
+    arch: Annotated[Count | Word, expected('a number, like 89, or a name, like "gfx90a"')]
+    warp_size: Annotated[Count, expected("the number of threads in a warp, like 32")] = 32
+    shared_memory: Annotated[Count, expected("a number of bytes, like 65536")]
+    properties: Annotated[
+        dict[Word, StrictInt | Argument],
+        expected("a table of numbers and strings, like { multi_processor_count = 128 }"),
+    ] = field(default_factory=dict)
+
+    def named(self, name: str) -> Target:
+        return Target(**vars(self) | {"name": name, "properties": tuple(self.properties.items())})
+
+
 @dataclass(frozen=True, kw_only=True)
 class VendorTable(Table):
     """Changes to a `Vendor`, which describes the keys. `list` and `pattern` together replace its `queries`."""
@@ -62,6 +85,7 @@ class VendorTable(Table):
     must_not_match: Regex | None = None
     machines: Words | None = None
     cores: Annotated[int, Field(strict=True, ge=1), expected("how many cores make a card, like 8")] | None = None
+    targets: dict[TargetName, TargetTable] = field(default_factory=dict)
 
     def applied_to(self, vendor: Vendor) -> Vendor:
         if not re.fullmatch(r"[a-z][a-z0-9]{0,29}", vendor.name) or vendor.name in (INTERPRETER, GENERIC.name):
@@ -78,12 +102,17 @@ class VendorTable(Table):
         # The table's variables come first, because a built-in one may refer to them, as PATH does to COREX_ROOT.
         own = self.env or {}
         changes["env"] = (*own.items(), *((name, value) for name, value in vendor.env if name not in own))
+        kept = (each for each in vendor.targets if each.name not in self.targets)
+        changes["targets"] = (*kept, *(table.named(name) for name, table in self.targets.items()))
         vendor = replace(vendor, **changes)
+        if vendor.is_cpu and vendor.targets:
+            raise ValueError('with torch_device = "cpu" the tests need no card, so targets have no use')
         if vendor.is_cpu and vendor.queries:
             raise ValueError('with torch_device = "cpu" the cards are cores, so list has no use')
         if not vendor.is_cpu and (vendor.cores or vendor.machines):
             raise ValueError('cores and machines go only with torch_device = "cpu"')
-        if not vendor.is_cpu and not (vendor.queries and vendor.visible):
+        only_compiles = vendor.targets and not vendor.queries
+        if not (vendor.is_cpu or only_compiles or (vendor.queries and vendor.visible)):
             raise ValueError("it needs list, a command that prints its cards, and visible, the variable that picks one")
         return vendor
 
@@ -98,6 +127,9 @@ def added_to(known: Callable[[], Mapping[str, Vendor]]) -> GetPydanticSchema:
                 vendors[name] = table.applied_to(vendors.get(name) or Vendor(name=name))
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from error
+        names = Counter(target.name for vendor in vendors.values() for target in vendor.targets)
+        if twice := [name for name, number in names.items() if number > 1]:
+            raise ValueError(f"two vendors have a target named {twice[0]}")
         return vendors
 
     return written_as(Annotated[dict[str, VendorTable], AfterValidator(apply)])

@@ -20,6 +20,7 @@ from farm.errors import BadInput
 from jobs.machines.vendors import INTERPRETER, Vendor
 from jobs.processes.isolation import Isolation
 from jobs.workspaces.limits import Limit
+from results.model.compiling import COMPILE_ONLY
 from results.text import decode
 
 VARIABLES = {key: f"KERNELFARM_{key.upper()}" for key in ("server", "broker", "token")}
@@ -58,8 +59,8 @@ Token = Annotated[Stripped, matching("[!-~]+"), expected("the token alone, as `k
 User = Annotated[Text, AfterValidator(_user)]
 CardDevice = Annotated[
     DeviceName,
-    check(lambda name: not name.startswith(INTERPRETER)),
-    expected(f'a name like "nvidia-h100", which does not begin with {INTERPRETER}'),
+    check(lambda name: not name.startswith((INTERPRETER, COMPILE_ONLY))),
+    expected(f'a name like "nvidia-h100", which does not begin with {INTERPRETER} or {COMPILE_ONLY}'),
 ]
 
 

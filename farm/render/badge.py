@@ -45,6 +45,8 @@ def verdict_badge(branch: str, verdict: Verdict, open_regressions: int, origins:
     """A commit passes if it adds no regression, so the badge also counts those of earlier commits."""
     how = "interpreted" if set(origins) == {Origin.INTERPRETED} else "partly interpreted"
     label, value = f"{branch} ({how})" if Origin.INTERPRETED in origins else branch, verdict.replace("-", " ")
+    if set(origins) == {Origin.COMPILED}:
+        label, value = f"{branch} (compiled)", "compiles" if verdict is Verdict.PASS else value
     if open_regressions and verdict is not Verdict.REGRESSED:
         return Badge(label, f"{value}, {wording.count(open_regressions, 'open regression')}", AMBER)
     return Badge(label, value, COLOURS[verdict])
@@ -52,7 +54,7 @@ def verdict_badge(branch: str, verdict: Verdict, open_regressions: int, origins:
 
 def ops_badge(label: str, matrix: SupportMatrix, device: str) -> Badge:
     counts = ops_by_state(grid_of(matrix), device)
-    passing, total = counts[Support.PASSES], counts.total()
+    passing, total = counts[Support.PASSES] + counts[Support.COMPILES], counts.total()
     return Badge(label, f"{passing:,} of {total:,}", _colour(passing / total))
 
 

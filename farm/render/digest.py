@@ -95,7 +95,8 @@ class Digest:
         if not self.reports:
             return "the run did not take place"
         findings = tuple(finding for finding, _ in self.findings if device in (None, finding.device))
-        return headline(replace(self.reports[0], verdict=Verdict(state), findings=findings))
+        ops = tuple(op for op in self.ops if device in (None, op.device))
+        return headline(replace(self.reports[0], verdict=Verdict(state), findings=findings, ops=ops))
 
     def _why_pending(self, device: str | None) -> str:
         if self.needs_approval:

@@ -6,8 +6,10 @@ Only findings that count against the commit become failures, so that a CI system
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from farm.render.summary import plain, subject
+from results.model.environments import Origin
 from results.model.reports import Report
 from results.rules.findings import counts_against
+from results.wording import accuracy
 
 COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -31,6 +33,9 @@ def junit(report: Report) -> str:
     for op in report.ops:
         if op.passed:
             add(op.device, op.op, f"{op.op}: passing cases", None)
+        if op.origin is Origin.COMPILED and not op.failed:  # JUnit has no state but "skipped" for what did not run.
+            state = "compiles" if op.compiled else "not reached"
+            add(op.device, op.op, f"{op.op}: {state}", "skipped", f"{accuracy(op)}; no test ran")
     for problem in report.problems:
         add("kernelfarm", "run", problem[:200], "error", problem)
     if not suites:  # Jenkins fails a build whose reports have no case. It is skipped, because nothing passed.

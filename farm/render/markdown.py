@@ -9,6 +9,7 @@ from farm.render.digest import CommitState, Digest
 from farm.render.markdown_parts import Links, bullets, code, code_block, folded, table
 from farm.render.summary import INCOMPLETE_TITLE, remarks, subject
 from results import wording
+from results.model.compiling import is_compile_only
 from results.model.environments import Origin
 from results.model.grouping import group_values
 from results.model.reports import TALLIES, Finding, OpSummary, Report, Standing
@@ -110,6 +111,10 @@ class _Comment:
             name = self.links.around(name, report.run, device=device)
         name += " (interpreted)" if any(op.origin is Origin.INTERPRETED for op in ops) else ""
         result = f"**{state}**" if (state := digest.state(device)) is CommitState.REGRESSED else str(state)
+        if is_compile_only(device):
+            name += " (compiled, not run)"
+            result = "compiles" if state is CommitState.PASS and not any(op.failed for op in ops) else result
+            result = "no new error" if result == CommitState.PASS else result
         if device in digest.offline:
             result += ", **offline**"
         if device in digest.out:
@@ -185,5 +190,5 @@ def _section_title(finding: Finding, run: Run) -> str:
 def _cases(ops: list[OpSummary]) -> str:
     if not (tested := [op for op in ops if op.passed is not None]):
         return wording.NOT_MEASURED
-    totals: dict[str, Any] = {name: sum(getattr(op, name) or 0 for op in tested) for name in TALLIES}
+    totals: dict[str, Any] = {name: sum(getattr(op, name) or 0 for op in tested) for name in (*TALLIES, "compiled")}
     return wording.accuracy(OpSummary(op="", device="", origin=tested[0].origin, **totals))

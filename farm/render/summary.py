@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from results.exchange.safe_text import plain as plain
+from results.model.environments import Origin
 from results.model.grouping import group_values
 from results.model.reports import FileCoverage, Finding, Kind, Report, Standing, Verdict
 from results.model.runs import Run, Side
@@ -121,6 +122,7 @@ def headline(report: Report) -> str:
     }
     where = "under both toolchains" if report.run.compares_only_toolchains else "already on the base"
     parts = [reasons[report.verdict]]
+    parts += ["only compiled, so no test ran"] if {op.origin for op in report.ops} == {Origin.COMPILED} else []
     parts += [count(warnings, "warning")] if warnings else []
     parts += [f"{count(excused, 'finding')} accepted or quarantined"] if excused else []
     parts += [f"{count(known, 'finding')} {where}"] if known else []

@@ -12,6 +12,7 @@ from farm.server.run_routes import PRINTABLE, Name
 from results.exchange.matrix_formats import MatrixFormat, device_name, render_matrix
 from results.exchange.release_notes import NotesFormat, render_notes
 from results.model.changes import ReleaseNotes
+from results.model.environments import Origin
 from results.model.regressions import RegressionState
 from results.model.support import Support, SupportMatrix
 from results.queries.overview import Overviews
@@ -98,6 +99,7 @@ def _badge(database: Database, library: str, name: BadgeName, branch: str | None
         check_known("device", device, list(devices))
     if not (own := devices[device] if device else next(iter(devices.values()), None)):
         return Badge(subject)
+    subject = "ops compiling" if name == "ops" and own.origin is Origin.COMPILED else subject
     label = f"{subject} on {device_name(own.device, own.origin)}"
     if name == "ops":
         matrix = SupportQueries(database).matrix(entry.run, is_named=False, only=[own.device])

@@ -25,11 +25,14 @@ LEGEND = {
     Support.PASSES: ("✓", "good", "no test fails, and no mismatch is known"),
     Support.WRONG: ("✗", "bad", "a test fails, crashes or times out, or a check beyond the tests finds a wrong result"),
     Support.FALLS_BACK: ("↪", "warn", "its tests pass without launching a kernel"),
+    Support.COMPILES: ("◇", "plain", "the kernels that its tests launch compile for the target; nothing was run"),
+    Support.DOES_NOT_COMPILE: ("✗", "bad", "the library does not import, or a kernel does not compile or fit"),
     Support.UNSUPPORTED: ("⊘", "plain", "the device lacks the dtype"),
     Support.NOT_MEASURED: ("–", "plain", "it has no test there, or its tests were skipped or gave no result"),
 }
 ORIGINS = {
     Origin.INTERPRETED: "Interpreted results come from Triton's interpreter on a CPU, not from a card.",
+    Origin.COMPILED: "Compiled results come from a compiler without a card. They do not show that an op is right.",
     Origin.IMPORTED: "Imported results come from files, and were not measured by this farm.",
 }
 ROW_FIELDS = ("op", "device", "dtype", "state", "origin", "passed", "failed", "skipped", "open_findings", "status")
@@ -63,6 +66,13 @@ def render_matrix(matrix: SupportMatrix, format: MatrixFormat) -> str:
     return writers[format](matrix)
 
 
+def legend(matrix: SupportMatrix) -> dict[Support, tuple[str, str, str]]:
+    """Leaves out the states of compile-only devices if there is no such device."""
+    has_compiled = any(each.origin is Origin.COMPILED for each in matrix.devices)
+    left_out = () if has_compiled else (Support.COMPILES, Support.DOES_NOT_COMPILE)
+    return {state: entry for state, entry in LEGEND.items() if state not in left_out}
+
+
 def label(state: Support) -> str:
     return f"{LEGEND[state][0]} {state.replace('-', ' ')}"
 
@@ -76,7 +86,8 @@ def remark(rows: Sequence[SupportRow], matrix: SupportMatrix, quote: Quote = str
     if overall(rows) is Support.NOT_MEASURED:
         # An imported file may rate an op as failed when all its cases were skipped.
         has_cause = known.status and known.status not in ("failed", "skipped")
-        parts += [quote(str(known.status))] if has_cause else ["skipped"] if known.skipped else []
+        skipped = "not reached" if known.origin is Origin.COMPILED else "skipped"
+        parts += [quote(str(known.status))] if has_cause else [skipped] if known.skipped else []
     if age.commits_ago is None:
         is_labelled = any(each.device == known.device and each.origin is known.origin for each in matrix.devices)
         parts.append(f"{'' if is_labelled else 'imported, '}dated {age.time:%Y-%m-%d}")
@@ -117,15 +128,19 @@ def _names(matrix: SupportMatrix, quote: Quote = str) -> list[str]:
 
 def _summary(matrix: SupportMatrix, grid: Grid, quote: Quote = str) -> Iterator[list[str]]:
     """A table of the number of ops in each state on each device, with its header."""
-    yield ["Ops on", *map(label, LEGEND), "Environment"]
+    yield ["Ops on", *map(label, legend(matrix)), "Environment"]
     for each, name in zip(matrix.devices, _names(matrix, quote), strict=True):
         counts, seen = ops_by_state(grid, each.device), each.environment
-        yield [name, *(f"{counts[state]:,}" for state in LEGEND), quote(wording.environment(seen)) if seen else ""]
+        yield [
+            name,
+            *(f"{counts[state]:,}" for state in legend(matrix)),
+            quote(wording.environment(seen)) if seen else "",
+        ]
 
 
 def _notes(matrix: SupportMatrix) -> list[str]:
-    legend = [f"{label(state)}: {meaning}." for state, (_, _, meaning) in LEGEND.items()]
-    return [*legend, "A result with no age was measured at this commit.", *origin_notes(matrix.devices)]
+    meanings = [f"{label(state)}: {meaning}." for state, (_, _, meaning) in legend(matrix).items()]
+    return [*meanings, "A result with no age was measured at this commit.", *origin_notes(matrix.devices)]
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> str:
@@ -150,9 +165,9 @@ def _text(matrix: SupportMatrix) -> str:
 def _csv(matrix: SupportMatrix) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([*ROW_FIELDS, *AGE_FIELDS])
+    writer.writerow([*ROW_FIELDS, *AGE_FIELDS, "compiled"])
     for row in to_data(matrix)["rows"]:
-        values = [*map(row.get, ROW_FIELDS), *map((row["age"] or {}).get, AGE_FIELDS)]
+        values = [*map(row.get, ROW_FIELDS), *map((row["age"] or {}).get, AGE_FIELDS), row["compiled"]]
         writer.writerow(as_text(plain(value)) if isinstance(value, str) else value for value in values)
     return text.getvalue()
 

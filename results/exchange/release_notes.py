@@ -24,6 +24,7 @@ TITLES = {
     ChangeKind.REMOVED: ("Removed", "plain"),
     ChangeKind.NOT_MEASURED: ("Removed, or not measured", "plain"),
     ChangeKind.BROKEN: ("Broken", "bad"),
+    ChangeKind.NOT_COMPILING: ("Does not compile", "bad"),
     ChangeKind.FOUND_WRONG: ("Found to be wrong", "bad"),
     ChangeKind.MORE_FAILURES: ("More failures", "bad"),
     ChangeKind.FALLS_BACK: ("Falls back to torch", "bad"),
@@ -33,6 +34,7 @@ TITLES = {
     ChangeKind.FIXED: ("Fixed", "good"),
     ChangeKind.FEWER_FAILURES: ("Fewer failures", "good"),
     ChangeKind.NEWLY_PASSING: ("Newly passing", "good"),
+    ChangeKind.NEWLY_COMPILING: ("Newly compiles", "good"),
     ChangeKind.USES_KERNEL: ("No longer falls back", "good"),
     ChangeKind.FASTER: ("Faster, as a slowdown is gone", "good"),
     ChangeKind.FINDING_CLOSED: ("{}, resolved", "good"),
@@ -101,6 +103,9 @@ def totals(device: DeviceChanges) -> Iterator[tuple[str, str]]:
     """The device's overall figures at both commits, as the overview shows them."""
 
     def figures(side: DeviceTotals) -> dict[str, str]:
+        if side.origin is Origin.COMPILED:
+            compiling = wording.percent(side.compiled, side.compiled + side.failed, 1)
+            return {"Ops": f"{side.ops:,}", "Cases compiling": compiling}
         return {
             "Ops": f"{side.ops:,}",
             "Pass rate": wording.percent(side.passed, side.passed + side.failed, 1),

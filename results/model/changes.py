@@ -17,6 +17,7 @@ class ChangeKind(StrEnum):
     REMOVED = "removed"
     NOT_MEASURED = "not-measured"  # It may still exist, without having been run.
     BROKEN = "broken"
+    NOT_COMPILING = "not-compiling"
     FOUND_WRONG = "found-wrong"  # Nothing shows that it was right before.
     MORE_FAILURES = "more-failures"
     FALLS_BACK = "falls-back"
@@ -26,6 +27,7 @@ class ChangeKind(StrEnum):
     FIXED = "fixed"
     FEWER_FAILURES = "fewer-failures"
     NEWLY_PASSING = "newly-passing"
+    NEWLY_COMPILING = "newly-compiling"
     USES_KERNEL = "uses-kernel"
     FASTER = "faster"
     FINDING_CLOSED = "finding-closed"

@@ -15,8 +15,10 @@ class Support(StrEnum):
     """An op's state on a device is the first of these that any of its dtypes has."""
 
     WRONG = "wrong"
+    DOES_NOT_COMPILE = "does-not-compile"  # Only on a compile-only device, like `COMPILES`.
     FALLS_BACK = "falls-back"
     PASSES = "passes"
+    COMPILES = "compiles"
     UNSUPPORTED = "unsupported"
     NOT_MEASURED = "not-measured"
 
@@ -43,6 +45,7 @@ class SupportRow:
     passed: int | None = None  # The counts of test cases are None if they are not known for this dtype.
     failed: int | None = None
     skipped: int | None = None
+    compiled: int | None = None  # Only on a compile-only device. See `OpSummary.compiled`.
     open_findings: int = 0  # Wrong results that `failed` does not count, like mismatches.
     status: str | None = None  # How an imported file rates the op's accuracy.
     age: Age | None = None

@@ -7,6 +7,7 @@ from itertools import accumulate
 from sqlalchemy import Connection, func, select
 
 from results.model.cases import CONFORMANCE, Case, Outcome
+from results.model.job_kinds import JobKind
 from results.model.reports import Finding, Kind
 from results.model.runs import Commit, JobState, Side
 from results.model.serialization import from_data, from_json
@@ -113,7 +114,7 @@ class OpHistory:
         query = select(findings).where(findings.c.kind.in_(QUARANTINABLE))
         with self._database.read() as connection:
             found = map(finding_of, connection.execute(query.filter_by(op=self._op, run=run_id, device=device)))
-            bad = {each.case: _state_of(each) for each in found if each.job.traits.checks_accuracy}
+            bad = {each.case: _state_of(each) for each in found if _has_cases(each.job)}
             states = self._tried(connection, run_id, device) | bad
 
         def rank(each: CaseState) -> tuple[bool, bool, bool, str]:
@@ -126,7 +127,7 @@ class OpHistory:
         own = own.where(jobs.c.device == device, jobs.c.side == Side.HEAD, ~jobs.c.is_retry)
         rows = connection.execute(own.where(jobs.c.state + "" == JobState.DONE))
         tasks = {job: from_data(Task, task) for job, task in rows}
-        wanted = [job for job, task in tasks.items() if task.kind.traits.checks_accuracy and task.covers([self._op])]
+        wanted = [job for job, task in tasks.items() if _has_cases(task.kind) and task.covers([self._op])]
         wanted = [job for job in wanted if not (tasks[job].variant or tasks[job].since)]
         query = select(attempts.c.results).join(jobs, of_attempt(jobs.c.id, jobs.c.attempt))
         ended: dict[int, tuple[str, str]] = {}
@@ -143,6 +144,10 @@ class OpHistory:
             for number, case in named.items()
             if number in ended and self._op in case.ops
         }
+
+
+def _has_cases(kind: JobKind) -> bool:
+    return kind.traits.checks_accuracy or kind.traits.only_compiles
 
 
 def _state_of(finding: Finding) -> CaseState:

@@ -15,6 +15,7 @@ from results.rules.support import dtype_of_finding, dtype_order, paired_states
 # Two single runs of the same code often differ by several percent, so a smaller change of speedup is not listed.
 LEAST_RATIO = 1.1
 WORKING = (Support.PASSES, Support.FALLS_BACK)
+COMPILING = {Support.COMPILES: ChangeKind.NEWLY_COMPILING, Support.DOES_NOT_COMPILE: ChangeKind.NOT_COMPILING}
 ABOUT_FAILURES = {ChangeKind.BROKEN, ChangeKind.FOUND_WRONG, ChangeKind.FIXED, ChangeKind.NO_LONGER_TESTED}
 
 
@@ -68,10 +69,12 @@ def _named(dtypes: set[str]) -> tuple[str, ...]:
 def _transition(then: Support, now: Support) -> ChangeKind | None:
     if then is now:
         return None
+    if now in COMPILING:
+        return COMPILING[now]
     if now is Support.WRONG:
         return ChangeKind.BROKEN if then in WORKING else ChangeKind.FOUND_WRONG
     if now not in WORKING:
-        return ChangeKind.NO_LONGER_TESTED if then in (*WORKING, Support.WRONG) else None
+        return ChangeKind.NO_LONGER_TESTED if then in (*WORKING, *COMPILING, Support.WRONG) else None
     if then is Support.WRONG:
         return ChangeKind.FIXED
     if now is Support.FALLS_BACK:
@@ -81,6 +84,8 @@ def _transition(then: Support, now: Support) -> ChangeKind | None:
 
 def _meaning(finding: Finding, opened: bool) -> ChangeKind | None:
     """What it means that a finding was opened or closed. None if the op's counts say it better, or it is chance."""
+    if finding.kind is Kind.COMPILE_ERROR:
+        return None if finding.op else ChangeKind.NOT_COMPILING if opened else ChangeKind.NEWLY_COMPILING
     if finding.kind is Kind.FLAKY or (not finding.new and finding.kind is not Kind.MISMATCH):
         return None
     if finding.kind in FAILURES:

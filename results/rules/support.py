@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache
 
 from results.model.cases import Case
+from results.model.environments import Origin
 from results.model.grouping import group_values
 from results.model.reports import FAILURES, Finding, Kind, OpSummary
 from results.model.support import ALL_DTYPES, OTHER_CASES, Age, Support, SupportMatrix, SupportRow
@@ -44,11 +45,13 @@ def support_rows(
     found, fallbacks = Counter(map(dtype_of_finding, failures)) if failures else {}, summary.fallbacks or ()
     dtypes = sorted({*tallies, *found, *fallbacks} - {"all"}, key=dtype_order)
     has_no_result = summary.is_wrong and not summary.failed  # An imported op that timed out, for example.
-    rows = []
+    rows, is_compiled = [], summary.origin is Origin.COMPILED
     for dtype in dtypes:
         tally = tallies.get(dtype)
         own = tally or {}
-        if own.get("failed") or dtype in found:
+        if is_compiled and (own.get("failed") or own.get("compiled")):
+            state = Support.DOES_NOT_COMPILE if own.get("failed") else Support.COMPILES
+        elif own.get("failed") or dtype in found:
             state = Support.WRONG
         elif dtype in fallbacks:
             state = Support.FALLS_BACK
@@ -67,6 +70,7 @@ def support_rows(
                 passed=own.get("passed", nothing),
                 failed=own.get("failed", nothing),
                 skipped=own.get("skipped", nothing),
+                compiled=own.get("compiled", 0) if is_compiled else None,
                 open_findings=found.get(dtype, 0),
                 status=summary.status,
                 age=age,
