@@ -67,7 +67,7 @@ class TargetTable(Table):
     ] = field(default_factory=dict)
 
     def named(self, name: str) -> Target:
-        return Target(**vars(self) | {"name": name, "properties": tuple(self.properties.items())})
+        return replace(Target(name=name, **vars(self)), properties=tuple(self.properties.items()))
 
 
 @dataclass(frozen=True, kw_only=True)

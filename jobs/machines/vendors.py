@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from jobs.machines.targets import GFX942, SM80, SM90, Target
 from jobs.probe.protocol import TargetSpec
@@ -179,7 +180,7 @@ class Slot:
     def target_spec(self) -> TargetSpec | None:
         if not (target := self.target):
             return None
-        fields = vars(target) | {"properties": dict(target.properties)}
+        fields: dict[str, Any] = vars(target) | {"properties": dict(target.properties)}
         return TargetSpec(**fields, torch_device=self.definition.torch_device)
 
     @property

@@ -33,12 +33,8 @@ class Compilations:
         self._broken_on_base = [each for each in self._base.values() if each.case.is_import]
 
     def errors(self) -> Iterator[Finding]:
-        seen = set()
         for result in filter(_is_error, self._head.values()):
             case, is_new = result.case, self._is_new(result)
-            if case.is_import and result.message in seen:  # Each test file fails alike if the library does not import.
-                continue
-            seen.add(result.message)
             yield from findings_of(
                 self._comparison,
                 case,
@@ -54,8 +50,8 @@ class Compilations:
         case = result.case
         if not self._comparison.has_judged(case):
             return None
-        if case.is_import:
-            return not any(_cause(each) == _cause(result) or each.case.id == case.id for each in self._broken_on_base)
+        if any(_cause(each) == _cause(result) for each in self._broken_on_base):
+            return False
         if is_hidden(case, [each.case.file for each in self._broken_on_base]):
             return None
         if not (before := self._base.get(case.id)):  # It is a new or a renamed case, which may show an old error.
@@ -104,7 +100,7 @@ class Compilations:
 
     def figures(self) -> dict[str, dict[str, Any]]:
         """The fields of each op's `OpSummary`."""
-        rows = {}
+        rows: dict[str, dict[str, Any]] = {}
         for op, tries in self._head_by_op.items():
             by_dtype: dict[str, Counter[str]] = defaultdict(Counter)
             for each in tries:

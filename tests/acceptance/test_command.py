@@ -146,6 +146,7 @@ def test_a_card_that_torch_cannot_use_is_listed_and_makes_a_run_incomplete(libra
     _, seen = kernelfarm_json("doctor", cwd=library.root, PATH=path, CUDA_VISIBLE_DEVICES="0")
     assert seen["cards"] == [{"vendor": "nvidia", "index": 0, "name": "NVIDIA H100 80GB HBM3", "memory_mib": 81559}]
     assert ["cannot use the card" in problem for problem in seen["problems"]] == [True]
+    assert seen["works"]["compile-gfx942"].startswith("only compiled, for gfx942")
     status, report = kernelfarm_json("run", cwd=library.root, PATH=path, CUDA_VISIBLE_DEVICES="0")
     assert (status, report["ops"]) == (3, [])
 

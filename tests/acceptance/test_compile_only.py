@@ -5,19 +5,19 @@ import csv
 import io
 import os
 import subprocess
-import sys
-from textwrap import dedent
 from xml.etree import ElementTree
 
 import pytest
 
+from farm.config.home import open_store
 from farm.local.local_farm import LocalFarm
-from farm.render.badge import verdict_badge
-from farm.render.json_report import data
+from farm.server.dashboard_process import local_dashboard
+from farm.server.support_routes import _badge
 from farm.worker.machine import find_slots
+from tests.browser import browsing, go, rows, sees
 from tests.library import Library, still_open
 from tests.one_job import PYTHON
-from tests.services import kernelfarm_in_process
+from tests.services import free_port, kernelfarm_in_process, stored_report
 
 SM80, SM90, GFX942 = "compile-sm80", "compile-sm90", "compile-gfx942"
 # Triton 3.1 needs ROCm's linker to compile for AMD.
@@ -49,9 +49,9 @@ def kernel(x_ptr, out_ptr, WHAT: tl.constexpr, BLOCK: tl.constexpr):
 
 @triton.jit
 def dot_kernel(x_ptr, DEPTH: tl.constexpr, UNUSED: tl.constexpr):
-    tile = x_ptr + tl.arange(0, 16)[:, None] * DEPTH + tl.arange(0, DEPTH)[None, :]
-    square = x_ptr + tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
-    tl.store(square, tl.dot(tl.load(tile), tl.trans(tl.load(tile + 16 * DEPTH))))
+    rows, inner, columns = tl.arange(0, 64)[:, None], tl.arange(0, DEPTH), tl.arange(0, 16)[None, :]
+    left, right = tl.load(x_ptr + rows * DEPTH + inner[None, :]), tl.load(x_ptr + inner[:, None] * 16 + columns)
+    tl.store(x_ptr + rows * 16 + columns, tl.dot(left, right))
 
 
 @triton.jit
@@ -60,7 +60,7 @@ def center_kernel(x_ptr, BLOCK: tl.constexpr):
     tl.store(x_ptr + tl.arange(0, BLOCK), x - tl.sum(x))
 
 
-tuned = triton.autotune([triton.Config({"UNUSED": n}, num_warps=8) for n in (1, 2)], key=[])(dot_kernel)
+tuned = triton.autotune([triton.Config({"UNUSED": n}, num_warps=16) for n in (1, 2)], key=[])(dot_kernel)
 
 
 def launch(x, what="", block=16):
@@ -94,6 +94,10 @@ class Twice(torch.autograd.Function):
     backward = staticmethod(lambda _, gradient: launch(gradient, "narrow"))
 
 
+def near(a, b):
+    assert (a - b).abs().max() < 1e-3
+
+
 def for_torch():
     library = torch.library.Library("aten", "IMPL")
     library.impl("square", lambda x: launch(x, "narrow"), "CUDA")
@@ -109,6 +113,7 @@ BODIES = {
     "old_fault": "mylib.launch(x, block=3)",
     "asserting": "mylib.launch(x); assert 1 == 2",
     "expecting": "mylib.launch(x); pytest.raises(Exception, mylib.launch, x, block=5)",
+    "own_comparator": "mylib.near(x, x); mylib.launch(x)",
     "fallback": "mylib.with_fallback(x)",
     "reading": "mylib.sized_by_result(x)",
     "unknown_query": "mylib.launch(x, block=torch.cuda.get_device_properties(0).unheard_of)",
@@ -126,12 +131,11 @@ def farm():
 def planted(tmp_path_factory):
     library = Library(tmp_path_factory.mktemp("planted") / "library")
     library.remove("tests/test_double.py", "tests/test_negate.py", "mylib/double.py", "mylib/negate.py")
+    library.set('comparators = ["mylib.ops.near"]')
     library.write("mylib/__init__.py", "from .ops import *\n").write("mylib/ops.py", OPS)
     library.test("tests/test_ops.py", "".join(TEST.format(op, op, body) for op, body in BODIES.items())).commit()
     library.edit("mylib/ops.py", "tl.sqrt(x)", "libdevice.rcbrt(x)").edit("mylib/ops.py", "tl.float16", "tl.float8e4nv")
-    library.edit("mylib/ops.py", "DEPTH = 16", "DEPTH = 1536 // 3 * 4").edit(
-        "mylib/ops.py", "x, 32,", "x, 8192,"
-    ).commit()
+    library.edit("mylib/ops.py", "DEPTH = 16", "DEPTH = 512").edit("mylib/ops.py", "x, 32,", "x, 8192,").commit()
     return library
 
 
@@ -156,7 +160,6 @@ def test_each_planted_fault_is_found_on_the_right_targets_only(report):
         ("backward", SM80),
         ("root", GFX942),
         ("dot", GFX942),
-        ("dot", SM80),
     }
     assert set(errors(report)) == {each for each in wanted if each[1] in DEVICES}
     assert set(errors(report, new=False)) == {("old_fault", device) for device in DEVICES}
@@ -167,7 +170,9 @@ def test_an_error_has_the_compilers_message_and_the_line(report):
     found = errors(report)
     assert "fp8e4nv" in found["narrow", SM80].message
     assert found["narrow", SM80].message.endswith(f"in kernel at mylib/ops.py:{line_of('tl.float16')}")
-    assert found["dot", SM80].message.startswith("no autotuning candidate fits; the smallest is out of shared memory")
+    if GFX942 in DEVICES:
+        assert found["root", GFX942].message.endswith(f"in kernel at mylib/ops.py:{line_of('tl.sqrt')}")
+        assert found["dot", GFX942].message.startswith("no autotuning candidate fits; the smallest is out of shared")
 
 
 def test_an_errors_script_shows_it_with_triton_alone(report, tmp_path):
@@ -175,12 +180,12 @@ def test_an_errors_script_shows_it_with_triton_alone(report, tmp_path):
     variables = os.environ | {"TRITON_CACHE_DIR": str(tmp_path)}
     ended = subprocess.run([PYTHON, script], env=variables, capture_output=True, text=True)
     assert "mylib" not in script.read_text()
-    assert "fp8e4nv" in ended.stderr.splitlines()[-1] or "not supported" in ended.stderr
+    assert errors(report)["narrow", SM80].message.splitlines()[0] in ended.stderr
 
 
 def test_what_only_the_stand_in_causes_is_not_reached_and_no_error(report):
     states = {op.op: (op.compiled, op.failed, op.skipped) for op in report.ops if op.device == SM90}
-    assert [states[op] for op in ("asserting", "expecting", "fallback")] == [(1, 0, 0)] * 3
+    assert [states[op] for op in ("asserting", "expecting", "own_comparator", "fallback")] == [(1, 0, 0)] * 4
     assert [states[op] for op in ("reading", "unknown_query")] == [(0, 0, 1)] * 2
     notes = "\n".join(report.notes)
     assert f"On {SM90}, reading was not reached: it reads a tensor's values" in notes
@@ -189,5 +194,78 @@ def test_what_only_the_stand_in_causes_is_not_reached_and_no_error(report):
 
 def test_a_new_spill_is_a_warning(report):
     spills = {(each.op, each.device, each.case) for each in report.findings if each.kind == "spill"}
-    assert ("center", SM90, "center_kernel") in spills
+    assert ("center", SM80, "center_kernel") in spills
     assert {op for op, _, _ in spills} <= {"center", "dot"}
+
+
+def test_no_format_of_the_report_shows_a_pass(report):
+    text, comment, junit = (
+        kernelfarm_in_process("report", "--run", report.run.id, "--format", format)
+        for format in ("text", "markdown", "junit")
+    )
+    assert all(words in text for words in ("1 compiled", "1 not compiling", "1 not reached", "so no test ran"))
+    assert f"`{SM90}` (compiled, not run) | no new error |" in comment
+    assert "passed" not in text + comment
+    cases = {each.get("name"): each[0].tag for each in ElementTree.fromstring(junit).iter("testcase")}
+    assert (cases["center: compiles"], cases["reading: not reached"]) == ("skipped", "skipped")
+    ops = stored_report(report.run.id)["ops"]
+    assert {(op["origin"], op["passed"], op["speedup"]) for op in ops} == {("compiled", 0, None)}
+
+
+def test_the_matrix_and_the_badge_say_compiles(report):
+    table = csv.DictReader(io.StringIO(kernelfarm_in_process("matrix", report.run.head.sha, "--format", "csv")))
+    states = {(row["op"], row["device"]): (row["state"], row["compiled"]) for row in table}
+    assert [states[key] for key in [("narrow", SM80), ("narrow", SM90), ("reading", SM90)]] == [
+        ("does-not-compile", "0"),
+        ("compiles", "1"),
+        ("not-measured", "0"),
+    ]
+    with contextlib.closing(open_store()) as database:
+        badge = _badge(database, "mylib", "ops", None, SM90)
+    assert (badge.label, badge.value) == (f"ops compiling on {SM90} (compiled)", "10 of 13")
+
+
+@pytest.mark.skipif("LIBRARY_PYTHON" in os.environ, reason="the pages do not depend on the library's Python")
+def test_the_dashboard_says_compiles(report):
+    with local_dashboard(free_port()) as served, browsing() as page:
+        page.goto(f"{served.url}?run={report.run.id}")
+        sees(page, "Cases compiling", ".kf-card")
+        cells = {next(iter(row.values())): list(row.values())[1:] for row in rows(page, "ops")}
+        assert cells["narrow"][:2] == ["◇ compiles in 1 case", "✗ does not compile in 1 of 1 case compile error"]
+        assert cells["reading"] == ["⊘ not reached"] * 3
+        assert "pass" not in "".join(page.locator(".kf-cards, [aria-label=ops]").all_inner_texts())
+        go(page, page="matrix", run=report.run.id)
+        narrow = next(row for row in rows(page, "support") if "narrow" in row.values())
+        assert [narrow[f"{device} (compiled)"].strip() for device in (SM80, SM90)] == [
+            "✗ does not compile",
+            "◇ compiles",
+        ]
+        go(page, page="op", op="reading", run=report.run.id)
+        assert rows(page, "cases")[0]["Outcome"] == "⊘ not-reached"
+
+
+def test_a_fix_closes_the_finding(planted, farm, report):
+    planted.edit("mylib/ops.py", "tl.float8e4nv", "tl.float16").commit()
+    fixed = planted.judge(farm, [SM80], ops="narrow")
+    assert (fixed.verdict, fixed.findings) == ("pass", ())
+    assert {each.op for each in still_open(fixed) if each.new and each.device == SM80} >= {"dispatched"}
+    assert "narrow" not in {each.op for each in still_open(fixed)}
+    assert "Newly compiles" in kernelfarm_in_process("compare", report.run.head.sha, fixed.run.head.sha)
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict"),
+    [
+        ("ROOT = tl.math.unheard_of", "regressed"),
+        ("import a_package_that_only_the_card_has", "incomplete"),
+        ("FREE = torch.cuda.mem_get_info()", "incomplete"),
+    ],
+)
+def test_a_broken_import_is_an_error_only_if_a_card_would_not_help(library, farm, line, verdict):
+    library.write("tests/conftest.py", "import mylib").commit()
+    library.edit("mylib/double.py", "as tl\n", f"as tl\n{line}\n").commit()
+    judged = library.judge(farm, [SM90], ops="double")
+    assert judged.verdict == verdict
+    assert [each.message.splitlines()[-1] for each in judged.findings] == ["at mylib/double.py:4"] * (
+        verdict == "regressed"
+    )

@@ -12,7 +12,7 @@ WORKFLOW = ROOT / "deploy/github-workflow.yml"
 
 def test_actionlint_finds_nothing():
     program = need(shutil.which("actionlint"), "actionlint is not installed")
-    done = subprocess.run([program, WORKFLOW], capture_output=True, text=True)
+    done = subprocess.run([program, *ROOT.glob("deploy/github-*.yml")], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
 
 

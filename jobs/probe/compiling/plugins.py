@@ -14,6 +14,7 @@ from triton.runtime import driver
 from .. import tuning
 from ..case_reporter import NOT_RUN, CaseReporter
 from ..collection import Collection
+from ..comparators import ComparatorFinder
 from ..compile_helpers import CompileClock
 from ..events import describe_error, failure, send, shorten
 from ..launches import watching_launches
@@ -64,6 +65,10 @@ class CompileReporter(CaseReporter):
         self._launched: dict[int, Any] = {}  # The current case's compiled kernels.
         self._hooks = contextlib.ExitStack()
         self._hooks.enter_context(watching_launches(lambda kernel, _: self._launched.update({id(kernel): kernel})))
+        comparators = ComparatorFinder(
+            request.library.comparators, request.library.root, lambda _: lambda *_, **__: True
+        )
+        self._hooks.enter_context(comparators.installed())
         torch.allclose, torch.equal = map(self._true_in_tests, (torch.allclose, torch.equal))
 
     def _true_in_tests(self, compare: Any) -> Any:

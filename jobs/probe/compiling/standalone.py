@@ -84,7 +84,7 @@ class _Writer:
 
     def _copy(self, function: Any) -> str:
         tree: Any = ast.parse(function.src).body[0]
-        name = tree.name
+        name: str = tree.name
         while name in self._names.values():
             name += "_"
         self._names[id(function)] = tree.name = name
