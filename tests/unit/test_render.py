@@ -84,7 +84,11 @@ def incomplete():
 
 
 def pending():
-    out = {"iluvatar": tuple(JobKind), "nvidia": (JobKind.PERFORMANCE,), "sunrise": ()}
+    out = {
+        "iluvatar": tuple(kind for kind in JobKind if kind.runs_on("iluvatar")),
+        "nvidia": (JobKind.PERFORMANCE,),
+        "sunrise": (),
+    }
     return Digest(head="b" * 40, is_running=True, out=out, offline=("iluvatar",))
 
 
