@@ -10,6 +10,7 @@ from typing import Any
 
 from farm.adoption.comparators import find_comparators
 from farm.adoption.packaging_files import PROJECT_FILES, declared_packages, declared_test_paths
+from farm.adoption.scripts import FoundScripts, find_scripts
 from farm.config.presets import PRESETS
 from farm.errors import BadInput
 from jobs.probe.library_imports import CONTAINERS
@@ -35,11 +36,19 @@ def guess(root: Path, files: list[str]) -> str:
     source = _source(root, python, tests + benchmarks)
     name = re.sub(r"[^\w.+-]+", "-", PurePosixPath(source[0]).stem if len(source) == 1 else root.name).strip(".+-")
     values: dict[str, Any] = {"name": name[:60] or "library", "source": source, "tests": tests}
-    values["benchmarks"] = benchmarks
+    scripts = find_scripts(root, python, source, tests, benchmarks)
+    values["benchmarks"] = scripts.benchmarks
     values["comparators"] = find_comparators(root, python, source, tests)
     marked = [text for text in texts.values() if set(markers_in_text(text)) - NOT_OPS]
     values["ops"] = "marker" if 2 * len(marked) >= len(texts) else "file"
-    return "".join(setting(key, value, OPS_COMMENTS[value] if key == "ops" else "") for key, value in values.items())
+    lines = [setting(key, value, OPS_COMMENTS[value] if key == "ops" else "") for key, value in values.items()]
+    return "".join(lines + _script_settings(scripts))
+
+
+def _script_settings(scripts: FoundScripts) -> list[str]:
+    lines = [setting(f"scripts.commands.{json.dumps(op)}", own) for op, own in scripts.commands.items()]
+    advice = "times something too. To run it, add it to `benchmarks` and `scripts.commands`."
+    return lines + [f"# {json.dumps(path)} {advice}\n" for path in scripts.others]
 
 
 def setting(key: str, value: Any, comment: str = "") -> str:

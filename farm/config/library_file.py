@@ -6,6 +6,7 @@ syntax. The rules are kept apart from the record because they apply only to a fi
 
 import posixpath
 import re
+import shlex
 from dataclasses import fields, make_dataclass
 from functools import cache
 from typing import Annotated, Any, Literal, get_args
@@ -17,7 +18,7 @@ from farm.config.toml_file import parse_toml
 from farm.config.validation import Table, check, errors_in, expected, matching, validate
 from farm.config.value_types import Amount, Name, Stripped, Texts, Variables, whole_number
 from results.model.replays import CHECKS
-from results.model.settings import Conformance, Replay, Settings
+from results.model.settings import Conformance, Replay, Scripts, Settings, is_inside
 from results.rules.findings import WARNINGS
 
 FILE_NAME = "kernelfarm.toml"
@@ -33,6 +34,9 @@ def parse(content: bytes, origin: str) -> Settings:
         settings: Settings = validate(_model(Settings), _with_preset(parse_toml(content)))
         if missing := [key for key in REQUIRED if not getattr(settings, key)]:
             raise ValueError(f"it needs {' and '.join(missing)}. `kernelfarm init` writes a complete file.")
+        for script in (shlex.split(line)[0] for _, lines in settings.scripts.commands for line in lines):
+            if not is_inside(script, settings.benchmarks):
+                raise ValueError(f"`scripts.commands` runs {script}, so add that file or its folder to `benchmarks`")
     return settings
 
 
@@ -76,6 +80,16 @@ def _environment(variables: dict[str, str]) -> tuple[tuple[str, str], ...]:
     return tuple(sorted(variables.items()))
 
 
+def _commands(by_op: dict[str, tuple[str, ...]]) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    def normalised(line: str) -> str:
+        script, *arguments = shlex.split(line)
+        if not script.endswith(".py"):
+            raise ValueError('a command starts with a script\'s path, like "benchmarks/run.py --op add"')
+        return shlex.join([_relative_path(script), *arguments])
+
+    return tuple(sorted((op, tuple(map(normalised, lines))) for op, lines in by_op.items()))
+
+
 def _from_percentage(value: Any) -> Any:
     percent = re.fullmatch(r"(\d+(?:\.\d+)?) ?%", value.strip()) if isinstance(value, str) else None
     return float(percent[1]) / 100 if percent else value
@@ -85,6 +99,7 @@ ReplayChecks = Annotated[Texts, check(set(CHECKS).issuperset, f"expected some of
 SYNTAXES: dict[str, Any] = {
     "replay checks": ReplayChecks,
     "replay checks by op": Annotated[dict[str, ReplayChecks], AfterValidator(lambda ops: tuple(sorted(ops.items())))],
+    "commands by op": Annotated[dict[str, Texts], AfterValidator(_commands)],
     "name": Name,
     "flag": StrictBool,
     "texts": Texts,
@@ -133,6 +148,7 @@ SYNTAXES: dict[str, Any] = {
     ],
 }
 SYNTAXES["replay table"] = _model(Replay)
+SYNTAXES["scripts table"] = _model(Scripts)
 SYNTAXES["conformance table"] = Annotated[
     _model(Conformance),
     check(

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from jobs.faults import JobFault
-from jobs.probe.protocol import PairedCases, PytestRequest
+from jobs.probe.protocol import PairedCases, PytestRequest, ScriptOptions
 from jobs.suites.paired_timing import PairedTiming
 from jobs.suites.suite_job import SuiteJob
 from jobs.suites.toolchain_timing import ToolchainTiming
@@ -38,7 +38,9 @@ class PerformanceJob(SuiteJob):
     def request(self) -> PytestRequest:
         request = super().request()
         device = replace(request.device, threads=None)
-        return replace(request, device=device, arguments=self.settings.benchmark_args, record_benchmarks=True)
+        scripts = ScriptOptions(benchmarks=self.settings.benchmarks, **vars(self.settings.scripts))
+        request = replace(request, device=device, arguments=self.settings.benchmark_args, scripts=scripts)
+        return replace(request, record_benchmarks=True)
 
     def suite_requests(self, in_context: bool) -> Iterator[PytestRequest]:
         return self.pytest_requests(self.settings.benchmarks, self.settings.tests, in_context)

@@ -1,18 +1,18 @@
-"""Records benchmarks, through the `farm_bench` fixture and a replacement for `triton.testing.do_bench`."""
+"""Records benchmarks, through the `farm_bench` fixture and replacements for `do_bench` and other timers."""
 
 import contextlib
 import functools
 import inspect
 import sys
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from statistics import mean, median
 from typing import Any
 
 import pytest
 
-from .call_names import describe_call, describe_inputs
+from .call_names import called_names, captured_tensors, describe_call, describe_inputs, tensor_call
 from .collection import Collection
 from .compile_helpers import CompileWatch, claim
 from .counting import WorkCounter
@@ -21,6 +21,7 @@ from .events import send
 from .fairness import FairnessWatch
 from .fingerprint import fingerprint
 from .identity import numbered, printable
+from .other_timers import adapt_pytest_benchmark, adapt_torch_timer
 from .protocol import CallMeasured, ProbeFault, PytestRequest, StillAlive
 from .seeds import separate_random_state
 from .timing import Call, Timer
@@ -39,30 +40,33 @@ class BenchmarkPlugin:
     def __init__(self, request: PytestRequest, collection: Collection, is_source: Callable[[str], bool]) -> None:
         torch_device = request.device.torch_device
         self._claims: str | None = None
-        self._records = False
+        self.records = False
         self._paired = request.paired
         self._reference_first = request.reference_first
         self._watch = CompileWatch(None)
         self._checkout = request.library.checkout
         self._collection = collection
-        self._is_source = is_source
-        self._timer = Timer(torch_device) if torch_device else None
+        self.is_source = is_source
+        self.timer = Timer(torch_device) if torch_device else None
         self._counter: WorkCounter | None = None
         self._test, self._calls = "", 0
         self._names: Counter[str] = Counter()
         self._pending: CallMeasured | None = None  # A reference whose op has not been timed yet.
         self._is_measuring = False
+        # While a script runs, this handles its timed calls. It takes the function as given, as timed, and its labels.
+        self.redirect: Callable[[Any, Call, Sequence[str]], CallMeasured] | None = None
+        adapt_torch_timer(self._other_timer)
         if HAS_TRITON:
             self._adapt_triton()
 
     def start(self, request: PytestRequest) -> None:
         """Sets up what differs between the forks of a template."""
-        self._claims, self._records = request.claims_folder, request.record_benchmarks
+        self._claims, self.records = request.claims_folder, request.record_benchmarks
         self._watch = CompileWatch(request.helpers_done_file)
-        if self._records and self._timer:
+        if self.records and self.timer:
             # Our timings of autotuner candidates lie beside the library's own, so that both are trimmed together.
             remember_tuning(f"{request.cache_folder}/kernelfarm-tuning")
-        elif self._records:
+        elif self.records:
             try:
                 self._counter = WorkCounter()
             except (AttributeError, ImportError) as error:
@@ -78,8 +82,11 @@ class BenchmarkPlugin:
                 if hasattr(module, name):
                     setattr(module, name, self._replacing(getattr(module, name)))
         forget_tuning()
-        if not self._timer:  # The interpreter cannot time candidates, so all of them tie and the first one wins.
+        if not self.timer:  # The interpreter cannot time candidates, so all of them tie and the first one wins.
             Autotuner._bench = lambda *_, **__: [PLACEHOLDER_MS] * 3
+
+    def pytest_sessionstart(self) -> None:
+        adapt_pytest_benchmark(self._other_timer)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
@@ -118,7 +125,7 @@ class BenchmarkPlugin:
         call = describe_call(fn)
         bytes, flops = (None if count is None else int(count) for count in (bytes, flops))
         call = replace(call, name=call.name if name is None else str(name), bytes=bytes, flops=flops)
-        self._send(self._measure(call, fn, reference if self._paired is None else None))
+        self.report(self._measure(call, fn, reference if self._paired is None else None))
 
     def _replacing(self, original: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps one of Triton's timers. Calls that the autotuner makes are not benchmarks, and are never recorded."""
@@ -127,45 +134,82 @@ class BenchmarkPlugin:
         @functools.wraps(original)
         def do_bench(*args: Any, **kwargs: Any) -> Any:
             is_tuning = self._is_measuring or any("/triton/runtime/" in file for file in _calling_files())
-            if self._timer and not self._claims and (is_tuning or not self._records):
+            if self.timer and not self._claims and (is_tuning or not self.records):
                 return original(*args, **kwargs)
             options = signature.bind(*args, **kwargs).arguments
-            times = None
-            if is_tuning and self._timer:
+            times = [PLACEHOLDER_MS]
+            if is_tuning and self.timer:
                 options["fn"]()  # A compile helper only compiles each candidate; which one wins does not matter.
             elif not is_tuning:
                 fn = _clearing_grads(options["fn"], options.get("grad_to_none"))
-                if self._reference_first:
+                if self.redirect:  # A helper around `do_bench` often takes the provider's name as an argument.
+                    caller = inspect.getargvalues(sys._getframe(1))
+                    labels = [value for name in caller.args if isinstance(value := caller.locals.get(name), str)]
+                    call = self.redirect(options["fn"], fn, labels)
+                elif self._reference_first:
                     call = self._measure_in_pair(describe_inputs(options["fn"], sys._getframe(1)), fn)
                 else:
-                    self._send(call := self._measure(describe_call(options["fn"]), fn))
-                times = call.samples and [us / 1e3 for us in call.samples["device_us"]]
-            return _as_do_bench(times or [PLACEHOLDER_MS], options.get("quantiles"), options.get("return_mode", "mean"))
+                    self.report(call := self._measure(describe_call(options["fn"]), fn))
+                times = _milliseconds(call)
+            return _as_do_bench(times, options.get("quantiles"), options.get("return_mode", "mean"))
 
         return do_bench
 
-    def _measure(self, call: CallMeasured, fn: Call, reference: Call | None = None, skip: bool = False) -> CallMeasured:
-        """Returns `call` with its measurements. A paired job times only the cases that it was asked for."""
-        is_wanted = not skip and (self._paired is None or self._next_name(call) in self._paired[self._test].names)
+    def _other_timer(self, fn: Call, labels: Sequence[str]) -> list[float] | None:
+        """Returns the call's times in milliseconds, or None if the timer is to do its own work."""
+        if self._is_measuring or (self.timer and not self._claims and not self.records):
+            return None
+        if self.redirect:
+            return _milliseconds(self.redirect(fn, fn, labels))
+        tensors = captured_tensors(fn, lambda file: "-packages" not in file and not self.is_source(file))
+        self.report(call := self._measure(tensor_call(".".join(called_names(fn)), tensors), fn))
+        return _milliseconds(call)
+
+    @property
+    def wanted(self) -> Sequence[str] | None:
+        """In a paired job, the names of this test's cases that are to be timed."""
+        return None if self._paired is None else self._paired[self._test].names
+
+    def claim(self, key: object) -> bool:
+        """False only in a compile helper, if another helper has already taken this part of the test."""
+        return not self._claims or claim(self._claims, f"{self._test} {key}")
+
+    def first_call(self, fn: Call) -> None:
+        """The first call compiles and tunes, so it is not measured."""
+        self._watch.first_call(fn)
+
+    @contextlib.contextmanager
+    def measuring(self) -> Iterator[None]:
         send(StillAlive())
-        self._calls += 1
         # How often an op is called depends on its speed, so its random draws must not shift the test's later inputs.
         with separate_random_state(self._test):
             self._is_measuring = True
             try:
-                if is_wanted and (not self._claims or claim(self._claims, f"{self._test} {self._calls}")):
-                    self._watch.first_call(fn)  # The first call compiles and tunes, so it is not measured.
-                if is_wanted and self._timer and self._records:
-                    footprint = fingerprint(fn, self._checkout, host_is_timed=not self._timer.has_events)
-                    call = replace(call, footprint=footprint, samples=self._timer.time(fn, reference))
-                if self._counter:
-                    call = replace(call, work=self._counter.count(fn))
-                return self._with_fairness(call, fn) if (call.work or call.footprint) and not self._paired else call
+                yield
             finally:
                 self._is_measuring = False
 
+    def _measure(self, call: CallMeasured, fn: Call, reference: Call | None = None, skip: bool = False) -> CallMeasured:
+        """Returns `call` with its measurements. A paired job times only the cases that it was asked for."""
+        self._calls += 1
+        with self.measuring():
+            if skip or (self.wanted is not None and self._next_name(call) not in self.wanted):
+                return call
+            if self.claim(self._calls):
+                self.first_call(fn)
+            return self.observe(call, fn, reference)
+
+    def observe(self, call: CallMeasured, fn: Call, reference: Call | None = None) -> CallMeasured:
+        """Times a function or counts its work, after its first call."""
+        if self.timer and self.records:
+            footprint = fingerprint(fn, self._checkout, host_is_timed=not self.timer.has_events)
+            call = replace(call, footprint=footprint, samples=self.timer.time(fn, reference))
+        if self._counter:
+            call = replace(call, work=self._counter.count(fn))
+        return self._with_fairness(call, fn) if (call.work or call.footprint) and not self._paired else call
+
     def _with_fairness(self, call: CallMeasured, fn: Call) -> CallMeasured:
-        watch = FairnessWatch(self._is_source)
+        watch = FairnessWatch(self.is_source)
         with contextlib.suppress(Exception):  # The call has been measured, and that must stand.
             watch.watch(fn)
             # Without a digest of the device's work, the library may have run in a way that we cannot see.
@@ -187,21 +231,25 @@ class BenchmarkPlugin:
             call.samples["reference_host_us"] = self._pending.samples["host_us"]
             call.samples["reference_peak_bytes"] = self._pending.samples["peak_bytes"]
         self._pending = None
-        self._send(call)
+        self.report(call)
         return call
 
     def _send_pending(self) -> None:
         if self._pending:
-            self._send(self._pending)
+            self.report(self._pending)
             self._pending = None
 
-    def _send(self, call: CallMeasured) -> None:
-        if self._records:
+    def report(self, call: CallMeasured) -> None:
+        if self.records:
             send(replace(call, name=self._next_name(call)))
             self._names[call.name] += 1
 
     def _next_name(self, call: CallMeasured) -> str:
         return numbered(printable(call.name), self._names[call.name] + 1)
+
+
+def _milliseconds(call: CallMeasured) -> list[float]:
+    return [us / 1e3 for us in call.samples["device_us"]] if call.samples else [PLACEHOLDER_MS]
 
 
 def _calling_files() -> Iterator[str]:

@@ -54,7 +54,7 @@ class Collection:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> Generator[None, Any, None]:
-        if not isinstance(collector, pytest.Module):
+        if not isinstance(collector, pytest.Module) and not hasattr(collector, "script"):
             yield
             return
         case = self._file_case(collector.path)
@@ -110,6 +110,8 @@ class Collection:
         params = [(name, canonical(values[name], str(self._root))) for name in sorted(values)]
         listed = f"[{', '.join(f'{name}={value}' for name, value in params)}]" if params else ""
         ops = self._ops(file, [marker.name for marker in item.iter_markers()], library_names)
+        if hasattr(item, "kernelfarm_ops"):  # It is a run of a benchmark script.
+            ops = final_names(item.kernelfarm_ops, self._request.op_names, self._request.ignore_ops)
         drawn = bool(params) and file in self._drawing_files
         return ProbeCase(f"{file}::{test}{listed}", file, test, params, ops, drawn)
 

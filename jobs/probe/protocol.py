@@ -105,6 +105,18 @@ class PairedCases:
     has_reference: bool  # Each case is preceded by a call of its reference, which need not be timed again.
 
 
+@dataclass(frozen=True, kw_only=True)
+class ScriptOptions:
+    """The `benchmarks` setting, and the fields of the library's `[scripts]` settings."""
+
+    benchmarks: Sequence[str]
+    commands: Sequence[tuple[str, Sequence[str]]]
+    reference: Sequence[str]
+    skip: Sequence[str]
+    sizes: int
+    seconds: float
+
+
 @dataclass(frozen=True)
 class ProbeTensor:
     """An operand of a recorded call. It has the fields of `RecordedTensor`."""
@@ -142,6 +154,7 @@ class PytestRequest(SuiteRequest):
     op_names: Sequence[tuple[str, Sequence[str]]] = ()
     ignore_ops: Sequence[str] = ()
     reference_first: bool = False  # Calls of `do_bench` come in pairs: first for torch, then for the op.
+    scripts: ScriptOptions | None = None  # Only for benchmarks.
 
     # Which cases to run.
     ops: Sequence[str] | None = None  # None for all.
@@ -319,6 +332,8 @@ class CallMeasured(ProbeEvent):
     footprint: dict[str, Any] | None = None
     skips_library: bool = False
     input_makers: Sequence[str] = ()
+    reference: str | None = None
+    left_out: Sequence[tuple[str, str]] = ()
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import torch
 
 from . import interpreter, seeds
 from .benchmark_plugin import BenchmarkPlugin
+from .benchmark_scripts.plugin import ScriptPlugin
 from .case_reporter import CaseReporter
 from .collection import Collection
 from .device import card_module
@@ -55,7 +56,8 @@ def run(request: PytestRequest, files: Sequence[int] = ()) -> None:
     benchmarks = BenchmarkPlugin(request, collection, reporter.is_source)
     barrier = card and request.turn_file and PairedBarrier(request.turn_file, card)
     beyond_tests = _beyond_tests(request, library, collection, reporter, margins) if margins else []
-    plugins = [collection, reporter, benchmarks, ValidityCheck(library, card), barrier, margins, *beyond_tests]
+    scripts = request.scripts and ScriptPlugin(request, benchmarks)
+    plugins = [collection, reporter, benchmarks, scripts, ValidityCheck(library, card), barrier, margins, *beyond_tests]
     options = [f"--rootdir={request.library.root}", "--tb=short", "--color=no"]
     options += [*(f"--ignore={path}" for path in request.ignore), *request.arguments]
 

@@ -85,7 +85,16 @@ class TemplateServer(ForkServer):
 def _session(request: protocol.PytestRequest) -> tuple[object, ...]:
     variables = {name: value for name, value in request.variables.items() if name != "TRITON_CACHE_DIR"}
     conventions = request.arguments, request.ops_by_marker, request.ignore_markers, request.reference_first
-    return request.device, request.library, request.ignore, conventions, request.op_names, request.ignore_ops, variables
+    return (
+        request.device,
+        request.library,
+        request.scripts,
+        request.ignore,
+        conventions,
+        request.op_names,
+        request.ignore_ops,
+        variables,
+    )
 
 
 class Templates:

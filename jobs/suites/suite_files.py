@@ -5,8 +5,10 @@ Importing all test files of a large library takes far longer than testing one op
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
+from jobs.probe.benchmark_scripts.files import runs_of
 from jobs.probe.ops import NOT_OPS, TEST_FILE, final_names, markers_in_text, op_of_file
 from results.model.settings import Settings, is_inside
 
@@ -41,6 +43,10 @@ class SuiteFiles:
                 self._ops[name] = markers
                 if COMPUTED_MARKERS.search(text):
                     self._computed_markers.add(name)
+            elif runs := runs_of(
+                name, partial(file.read_text, errors="replace"), settings.benchmarks, settings.scripts.commands
+            ):
+                self._ops[name] = {op for op, _ in runs}
             elif markers or COMPUTED_MARKERS.search(text):
                 helpers[name] = markers
         # A helper module may give its markers to any test, if something imports it.

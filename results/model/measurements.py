@@ -1,6 +1,7 @@
 """What benchmarks measure: times on a card, and counts of work under the interpreter."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from results.model.cases import Case
 from results.model.settings import Settings
@@ -64,6 +65,17 @@ class Footprint:
     python_lines: int = 0  # The number of the library's lines that ran.
 
 
+class Omission(StrEnum):
+    """Why a part of a benchmark script was left out."""
+
+    SIZES = "sizes"
+    SECONDS = "seconds"
+    PROVIDER = "provider"  # The `skip` setting names it.
+    PACKAGE = "package"  # It needs a package that is not installed.
+    ERROR = "error"  # It raised an exception, and the script went on.
+    REPORT = "report"  # The script's own report failed on incomplete results.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
     """One call of `farm_bench` or `do_bench`: counts under the interpreter, times on a card."""
@@ -79,6 +91,8 @@ class Measurement:
     footprint: Footprint | None = None  # Only on a card.
     skips_library: bool = False  # The call neither runs any of the library's code nor launches a kernel.
     input_makers: tuple[str, ...] = ()  # The torch ops with which the call makes its own inputs.
+    reference: str | None = None  # In a script, the name of the call that was taken for its reference.
+    left_out: tuple[tuple[Omission, str], ...] = ()  # On a script's first case: each part that was not measured.
 
     @property
     def id(self) -> str:

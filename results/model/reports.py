@@ -202,6 +202,7 @@ class Benchmark:
     device_us: float | None = None
     host_us: float | None = None
     reference_us: float | None = None
+    reference: str | None = None  # In a script, the name of the reference's call.
     speedup: float | None = None
     caller_speedup: float | None = None  # By host time. Only where that is longer than device time.
     gigabytes_per_second: float | None = None

@@ -51,6 +51,18 @@ class Replay:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Scripts:
+    """How benchmark scripts are run. They need no settings."""
+
+    # For each op, command lines that start with a script's path. A script named here runs only in these ways.
+    commands: Annotated[tuple[tuple[str, tuple[str, ...]], ...], "commands by op"] = ()
+    reference: Texts = ()  # Patterns for the reference's provider. By default it is one that never enters the library.
+    skip: Texts = ("*compile*",)  # Patterns for providers that are not timed. torch.compile takes long to start.
+    sizes: Annotated[int, "op count"] = 3  # The most sizes that one sweep keeps.
+    seconds: Annotated[float, "seconds"] = 60  # For one run of a script.
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """A library's `kernelfarm.toml`. Paths are relative to the library's root."""
 
@@ -88,6 +100,7 @@ class Settings:
     conformance: Annotated[Conformance | None, "conformance table"] = None
     comparators: Annotated[tuple[str, ...], "function names"] = ()  # The library's own comparison helpers.
     replay: Annotated[Replay, "replay table"] = Replay()
+    scripts: Annotated[Scripts, "scripts table"] = Scripts()
 
 
 def selection_entries(settings: Settings) -> set[str]:

@@ -6,12 +6,21 @@ from statistics import geometric_mean, median
 from typing import Any
 
 from results.model.grouping import group_values
-from results.model.measurements import Measurement, Work
+from results.model.measurements import Measurement, Omission, Work
 from results.model.reports import Benchmark, Clock, Finding, Kind, Standing
 from results.model.runs import Comparison
 from results.rules.case_history import counterparts
 from results.rules.timing_comparison import Timing
 from results.wording import some
+
+OMISSIONS = {
+    Omission.SIZES: "left out these sizes, to keep within `scripts.sizes`",
+    Omission.SECONDS: "ran out of `scripts.seconds`, and left out",
+    Omission.PROVIDER: "left out the providers that `scripts.skip` names",
+    Omission.PACKAGE: "left out what needs these missing packages",
+    Omission.ERROR: "went on without these cases, which raised an exception",
+    Omission.REPORT: "ended early, because their own reports need the results that were left out",
+}
 
 
 def summarise_speedups(speedups: Iterable[float | None]) -> tuple[float | None, float | None]:
@@ -47,6 +56,7 @@ def benchmarks(
                 device_us=device_us,
                 host_us=host_us,
                 reference_us=reference_us,
+                reference=first.reference,
                 speedup=None if is_withheld else _ratio(reference_us, device_us),
                 caller_speedup=None if is_withheld else caller_speedup,
                 gigabytes_per_second=_ratio(first.bytes and first.bytes / 1e3, device_us),
@@ -72,6 +82,19 @@ def fairness_notes(comparison: Comparison) -> Iterator[str]:
         makers = sorted({f"torch.{name}" for each in making for name in each.input_makers})
         ops = sorted({op for each in making for op in each.case.ops})
         yield f"On {device}, the times of these ops include making their inputs with {some(makers, 3)}: {some(ops)}."
+
+
+def omission_notes(comparison: Comparison) -> Iterator[str]:
+    left_out = group_values(
+        (why, (each.case.file, what)) for each in comparison.head.results.measurements for why, what in each.left_out
+    )
+    for why in (each for each in Omission if each in left_out):
+        by_file = group_values(dict.fromkeys(left_out[why]))
+        parts = [
+            f"{some([f'({each})' if ', ' in each else each for each in own], 3)} in {file}"
+            for file, own in by_file.items()
+        ]
+        yield f"On {comparison.device}, benchmark scripts {OMISSIONS[why]}: {some(parts, 3)}."
 
 
 def _standings(timing: Timing) -> dict[str, Any]:

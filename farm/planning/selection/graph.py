@@ -17,6 +17,7 @@ from farm.planning.selection.loaders import loaded_modules
 from farm.planning.selection.names import MODULE, WHOLE, Names, Node, imported
 from farm.planning.selection.outline import AUTOUSE, EFFECT, ENTRY, FUNCTION, IMPORT, KERNEL, TABLE, Outline, Unit
 from farm.planning.selection.references import OWN_MODULE
+from farm.planning.selection.scripts import script_ops
 from farm.planning.selection.tests import UNKNOWN_OP, find_tests
 from jobs.probe.ops import final_names
 from results.model.grouping import group_values
@@ -75,6 +76,8 @@ class Graph:
 
         # The names that markers and files give, before the settings rename ops or leave them out.
         self.written_ops = dict(find_tests(files, self._suite, self.names, layout.settings))
+        self.scripts = script_ops(files, self._suite, layout.settings)
+        self.written_ops |= {(path, MODULE): ops for path, ops in self.scripts.items()}
         naming = layout.settings.op_names, layout.settings.ignore_ops
         written = {op for ops in self.written_ops.values() for op in ops} - {UNKNOWN_OP}
         self._final = {op: final_names([op], *naming) for op in written} | {UNKNOWN_OP: [UNKNOWN_OP]}
@@ -232,6 +235,8 @@ class Graph:
             if any(used[0] not in self._suite for used in self.names.walk(path, context)):
                 self._dispatching[called].append(node)
         if name in ("pytestmark", "setup_module", "setup_function", "pytest_generate_tests") or AUTOUSE in unit.labels:
+            self._use(node, (path, MODULE))
+        if path in self.scripts:  # All of a script runs as one test.
             self._use(node, (path, MODULE))
         # A vendor's `foo` overrides the library's `foo`.
         if path.endswith("__init__.py") and self.layout.vendor_of(path):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from farm.planning.selection.effects import Effects
 from farm.planning.selection.graph import FEW_OPS, Graph, Reach, op_name
 from farm.planning.selection.names import MODULE, Node, imported
-from farm.planning.selection.outline import CLASS, EFFECT, ENTRY, FUNCTION, IMPORT, TABLE, Outline, Unit
+from farm.planning.selection.outline import CLASS, EFFECT, ENTRY, FUNCTION, IMPORT, MAIN, TABLE, Outline, Unit
 from farm.planning.selection.tests import UNKNOWN_OP
 
 FAR = 10**6  # Reasons ranked at or just below this come after all reasons that the graph gives.
@@ -129,6 +129,10 @@ class Placer:
 
     def _place_python(self, path: str, before: Outline, after: Outline) -> None:
         names = sorted(_changed_names(before, after))
+        if MAIN in names and path not in self.graph.scripts:
+            names.remove(MAIN)
+            if not names:
+                return
         for name in names:
             self._place_effects((path, name), before.units.get(name), after.units.get(name))
         unplaced = [name for name in names if not self._place_name((path, name))]

@@ -16,6 +16,7 @@ FUNCTION, KERNEL, CLASS, VALUE, IMPORT, TABLE, ENTRY, EFFECT = (
     *("import", "table", "entry", "effect"),
 )
 AUTOUSE = "<autouse>"
+MAIN = "<main>"  # The block under `if __name__ == "__main__"`, which runs only in a benchmark script.
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -83,7 +84,9 @@ class _Splitter:
     def _split(self, body: list[ast.stmt], conditions: list[ast.AST]) -> None:
         for node in body:
             if isinstance(node, ast.If):
-                if not _is_main(node.test):
+                if _is_main(node.test):
+                    self._add(MAIN, VALUE, [*node.body])
+                else:
                     self._split(node.body, [*conditions, node.test])
                 self._split(node.orelse, [*conditions, ast.UnaryOp(ast.Not(), node.test)])
             elif isinstance(node, ast.Try):
