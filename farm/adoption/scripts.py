@@ -28,9 +28,8 @@ def find_scripts(root: Path, python: list[str], source: list[str], tests: list[s
     """`python` has the library's Python files, and `suites` the folders that seem to hold pytest benchmarks."""
     text = cache(lambda path: (root / path).read_text(errors="replace"))
     test_files = [path for path in python if TEST_FILE.search(path)]
-    suites = [
-        each for each in suites if any(is_inside(path, [each]) and not _is_script(text(path)) for path in test_files)
-    ]
+    collected = [path for path in test_files if "__main__" not in text(path) or not _is_script(text(path))]
+    suites = [each for each in suites if any(is_inside(path, [each]) for path in collected)]
     outside = [path for path in python if not (TEST_FILE.search(path) or is_inside(path, source + tests))]
     runnable = [path for path in outside if _is_script(text(path))]
     files, bases = set(python), [".", *map(posixpath.dirname, source)]

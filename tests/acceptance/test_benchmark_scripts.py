@@ -228,12 +228,10 @@ def test_each_kind_of_script_gives_cases_with_references(library, farm, tmp_path
 
 
 def test_settings_name_the_reference_and_end_a_long_script(library, farm, tmp_path):
-    slow = TORCH_TIMER.replace("    for n in range(1, 6):\n", "    for n in (1, 2):\n")
-    slow = slow.replace(
-        "            times[n", "            __import__('time').sleep(3 * (n == 2))\n            times[n"
-    )
+    late = "        if n > 1:\n            import time\n            time.monotonic = lambda: time.perf_counter() + 60\n"
+    slow = TORCH_TIMER.replace("        for name", f"{late}        for name")
     with_scripts(library, tmp_path / "prepared", bench_negate=slow).set('benchmarks = ["benchmarks"]')
-    library.set('scripts = { reference = "EAGER", seconds = 2.9 }').commit()
+    library.set('scripts.reference = "EAGER"').commit()
     report = judge(library, farm, base="HEAD")
     first = "n=1, name='ours', op=negate: op(float32[1])"
     assert references(report) == {f"bench_negate.py::main::{first}": "n=1, name='eager', op=neg: op(float32[1])"}
@@ -259,9 +257,14 @@ def test_a_script_that_needs_its_whole_sweep_is_still_timed_in_pairs(library, fa
 
 
 def test_the_interpreter_counts_the_smallest_size_and_gives_up_on_a_slow_script(library, farm, tmp_path):
-    endless = "import triton.testing\ntriton.testing.do_bench(lambda: any(0 for _ in iter(int, 1)))"
+    endless = """
+        import signal, triton.testing
+
+        signal.setitimer(signal.ITIMER_VIRTUAL, signal.getitimer(signal.ITIMER_VIRTUAL)[0] / 1000)  # Shortens the wait.
+        triton.testing.do_bench(lambda: any(0 for _ in iter(int, 1)))
+    """
     with_scripts(library, tmp_path / "prepared", bench_negate=WITH_RUNNER, bench_endless=endless)
-    library.set('benchmarks = ["benchmarks"]\nscripts.seconds = 1.5').commit()
+    library.set('benchmarks = ["benchmarks"]').commit()
     library.edit("mylib/negate.py", "return -x", "return -x.clone()").commit()
     report = library.judge(farm, jobs="performance")
     assert [(each.kind, each.case.rpartition("::")[2]) for each in report.findings] == [
