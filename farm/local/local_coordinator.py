@@ -1,6 +1,7 @@
 """The coordinator's side of a local farm. It drives the farm's own scheduler from the command's main thread."""
 
 import contextlib
+import math
 import socket
 import time
 from collections import Counter
@@ -42,7 +43,7 @@ class LocalCoordinator:
         token: str,
     ) -> None:
         """Opens the store and the broker, and serves the workers' API, until `stack` is closed."""
-        config = FarmConfig(attempts=3)
+        config = FarmConfig(attempts=3, offline_seconds=math.inf)  # `_watch_processes` gives up on dead workers.
         database = stack.enter_context(contextlib.closing(open_store()))
         publisher = stack.enter_context(contextlib.closing(JobPublisher(broker)))
         stack.callback(publisher.remove_queues)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from farm.runs.scheduler import Scheduler
 from tests.library import found, tally
 
 WELL = {"double": (2, 0, 0), "negate": (1, 0, 0)}
@@ -108,3 +109,16 @@ def test_a_tests_folder_without_an_init_is_the_librarys_and_not_ours(library, fa
         "tests/test_a.py", "import tests.helpers\ndef test_it():\n    pass"
     ).commit()
     assert found(library.judge(farm)) == []
+
+
+def test_a_local_run_may_outlast_the_time_that_a_farm_waits_for_a_worker(library, farm, monkeypatch):
+    watch = Scheduler.watch_workers
+
+    def an_hour_later(scheduler):
+        scheduler._watching_since = float("-inf")
+        scheduler._offline_since = {key: since - 3600 for key, since in scheduler._offline_since.items()}
+        watch(scheduler)
+
+    monkeypatch.setattr(Scheduler, "watch_workers", an_hour_later)
+    report = library.judge(farm, ops="negate")
+    assert (report.verdict, report.problems) == ("pass", ())
