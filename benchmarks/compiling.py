@@ -26,7 +26,7 @@ preset = "flaggems"
 benchmarks = []
 test_args = ["--ref=cpu", "--quick", "-k", "not (dtype1 or dtype2 or dtype3 or shape1 or shape2 or shape3)"]
 plain_ops = []
-timeout = 60
+timeout = 40
 """
 
 
@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--python", default=sys.executable)
     parser.add_argument("--base-python")
     parser.add_argument("--device", required=True)
-    parser.add_argument("--ops", type=int, default=125, help="the size of the sample")
+    parser.add_argument("--ops", type=int, default=135, help="the size of the sample")
     parser.add_argument("--report", type=Path, help="where to keep the run's JSON report")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

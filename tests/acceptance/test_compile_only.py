@@ -82,6 +82,14 @@ def sized_by_result(x):
     return launch(x, block=int(launch(x).max()))
 
 
+def sized_by_guess(x):
+    try:
+        block = int(x.max())
+    except RuntimeError:
+        block = 3
+    return launch(x, block=block)
+
+
 def with_fallback(x):
     try:
         return launch(x, block=3)
@@ -116,6 +124,7 @@ BODIES = {
     "own_comparator": "mylib.near(x, x); mylib.launch(x)",
     "fallback": "mylib.with_fallback(x)",
     "reading": "mylib.sized_by_result(x)",
+    "guessing": "mylib.sized_by_guess(x)",
     "unknown_query": "mylib.launch(x, block=torch.cuda.get_device_properties(0).unheard_of)",
 }
 TEST = "\n@pytest.mark.{}\ndef test_{}():\n    x = torch.randn(16, device='cuda')\n    {}\n"
@@ -186,7 +195,7 @@ def test_an_errors_script_shows_it_with_triton_alone(report, tmp_path):
 def test_what_only_the_stand_in_causes_is_not_reached_and_no_error(report):
     states = {op.op: (op.compiled, op.failed, op.skipped) for op in report.ops if op.device == SM90}
     assert [states[op] for op in ("asserting", "expecting", "own_comparator", "fallback")] == [(1, 0, 0)] * 4
-    assert [states[op] for op in ("reading", "unknown_query")] == [(0, 0, 1)] * 2
+    assert [states[op] for op in ("reading", "guessing", "unknown_query")] == [(0, 0, 1)] * 3
     notes = "\n".join(report.notes)
     assert f"On {SM90}, reading was not reached: it reads a tensor's values" in notes
     assert f"On {SM90}, unknown_query was not reached: it asks the card for unheard_of" in notes
@@ -222,7 +231,7 @@ def test_the_matrix_and_the_badge_say_compiles(report):
     ]
     with contextlib.closing(open_store()) as database:
         badge = _badge(database, "mylib", "ops", None, SM90)
-    assert (badge.label, badge.value) == (f"ops compiling on {SM90} (compiled)", "10 of 13")
+    assert (badge.label, badge.value) == (f"ops compiling on {SM90} (compiled)", "10 of 14")
 
 
 @pytest.mark.skipif("LIBRARY_PYTHON" in os.environ, reason="the pages do not depend on the library's Python")

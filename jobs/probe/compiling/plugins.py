@@ -79,6 +79,7 @@ class CompileReporter(CaseReporter):
                 return compare(*args, **kwargs)
             except Unreachable:
                 if self._is_test_code(sys._getframe(1).f_code.co_filename):
+                    Unreachable.raised -= 1
                     return True
                 raise
 
@@ -94,7 +95,7 @@ class CompileReporter(CaseReporter):
             self.import_error = call.excinfo.value
 
     def pytest_runtest_logstart(self) -> None:
-        self._errors, self._launched = [], {}
+        self._errors, self._launched, Unreachable.raised = [], {}, 0
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_runtest_makereport")
     def pytest_note_error(self, call: Any) -> Generator[None, Any, None]:
@@ -110,7 +111,7 @@ class CompileReporter(CaseReporter):
         kernels = [{"name": each.name, "spilled_bytes": spilled_bytes(each)} for each in self._launched.values()]
         if ending.outcome in NOT_RUN and not kernels:
             return ending
-        for error in self._errors if ending.outcome not in NOT_RUN else ():
+        for error in self._errors if ending.outcome not in NOT_RUN and not Unreachable.raised else ():
             if message := compile_error(error, self.is_source):
                 message = message.replace(f"{SHARED_CACHE_PATH}/", "")
                 script = script_for(error, driver.active.get_current_target(), self._shared_memory)

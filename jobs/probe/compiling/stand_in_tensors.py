@@ -19,7 +19,7 @@ from ..device import DispatchMode
 
 META, CPU = torch.device("meta"), torch.device("cpu")
 REAL = torch._C.TensorBase  # It keeps the attributes that are replaced in `torch.Tensor`.
-READS = ("aten::_local_scalar_dense", "aten::equal", "aten::allclose")
+READS = ("aten::_local_scalar_dense", "aten::item", "aten::is_nonzero", "aten::equal", "aten::allclose")
 COMPOSITE = "CompositeImplicitAutograd"
 ADDRESS_SPACING = 2**40
 NO_VALUES = "it reads a tensor's values, and nothing is computed without a card"
@@ -27,6 +27,12 @@ NO_VALUES = "it reads a tensor's values, and nothing is computed without a card"
 
 class Unreachable(RuntimeError):
     """The code needs something that only a real card has."""
+
+    raised = 0  # Code that catches one goes another way than it would on a card, so the reporter counts them.
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        Unreachable.raised += not isinstance(self, AttributeError)
 
 
 def _is_meta(value: Any) -> bool:
@@ -169,6 +175,7 @@ class StandInTensors(DispatchMode):
 
         torch.Tensor.to, torch.Tensor.cpu = to, lambda tensor, **options: to(tensor, CPU, **options)
         setattr(torch.Tensor, self._card.type, lambda tensor, *_, **__: to(tensor, self._card))
+        torch.Tensor.pin_memory = lambda tensor, *_, **__: tensor
         torch.Tensor.tolist, torch.Tensor.numpy = read(REAL.tolist), read(REAL.numpy)
         torch.tensor, torch.as_tensor = from_data(torch.tensor), from_data(torch.as_tensor)
 
