@@ -16,13 +16,18 @@ class JobTraits:
     """What a kind of job runs, and what the verdict takes from its results."""
 
     runs_benchmarks: bool = False  # It runs the library's `benchmarks` suite, and not its `tests`.
-    # Its cases' outcomes are judged: failures are retried and reported, and an op that it misses is run again later.
+    # Its cases' outcomes are judged: failures are retried and reported.
     has_outcomes: bool = True
     checks_accuracy: bool = False  # Its outcomes are an op's accuracy figures, and it runs the conformance cases.
     is_timed: bool = False  # It times its cases, so it needs the card to itself.
     records_lines: bool = False  # It records the lines that ran, so it compiles instrumented kernels.
     only_compiles: bool = False  # It is the one job of a compile-only device, and no other device has it.
     own_settings: tuple[str, ...] = ()  # Settings that affect this kind of job, besides those that affect all kinds.
+
+    @property
+    def is_caught_up(self) -> bool:
+        """Whether an op that it misses is judged later, against the base that it missed."""
+        return self.has_outcomes or self.only_compiles
 
     @property
     def case_noun(self) -> str:

@@ -125,6 +125,7 @@ BODIES = {
     "fallback": "mylib.with_fallback(x)",
     "reading": "mylib.sized_by_result(x)",
     "guessing": "mylib.sized_by_guess(x)",
+    "on_the_cpu": "y = torch.ones(16); mylib.kernel[(1,)](y, y, '', 16); mylib.launch(x, block=3 * int(y[0]))",
     "unknown_query": "mylib.launch(x, block=torch.cuda.get_device_properties(0).unheard_of)",
 }
 TEST = "\n@pytest.mark.{}\ndef test_{}():\n    x = torch.randn(16, device='cuda')\n    {}\n"
@@ -194,7 +195,9 @@ def test_an_errors_script_shows_it_with_triton_alone(report, tmp_path):
 
 def test_what_only_the_stand_in_causes_is_not_reached_and_no_error(report):
     states = {op.op: (op.compiled, op.failed, op.skipped) for op in report.ops if op.device == SM90}
-    assert [states[op] for op in ("asserting", "expecting", "own_comparator", "fallback")] == [(1, 0, 0)] * 4
+    assert [states[op] for op in ("asserting", "expecting", "own_comparator", "on_the_cpu", "fallback")] == [
+        (1, 0, 0)
+    ] * 5
     assert [states[op] for op in ("reading", "guessing", "unknown_query")] == [(0, 0, 1)] * 3
     notes = "\n".join(report.notes)
     assert f"On {SM90}, reading was not reached: it reads a tensor's values" in notes
@@ -231,7 +234,7 @@ def test_the_matrix_and_the_badge_say_compiles(report):
     ]
     with contextlib.closing(open_store()) as database:
         badge = _badge(database, "mylib", "ops", None, SM90)
-    assert (badge.label, badge.value) == (f"ops compiling on {SM90} (compiled)", "10 of 14")
+    assert (badge.label, badge.value) == (f"ops compiling on {SM90} (compiled)", "11 of 15")
 
 
 @pytest.mark.skipif("LIBRARY_PYTHON" in os.environ, reason="the pages do not depend on the library's Python")
@@ -262,19 +265,23 @@ def test_a_fix_closes_the_finding(planted, farm, report):
     assert "Newly compiles" in kernelfarm_in_process("compare", report.run.head.sha, fixed.run.head.sha)
 
 
-@pytest.mark.parametrize(
-    ("line", "verdict"),
-    [
-        ("ROOT = tl.math.unheard_of", "regressed"),
-        ("import a_package_that_only_the_card_has", "incomplete"),
-        ("FREE = torch.cuda.mem_get_info()", "incomplete"),
-    ],
-)
-def test_a_broken_import_is_an_error_only_if_a_card_would_not_help(library, farm, line, verdict):
+def with_line(library, line):
     library.write("tests/conftest.py", "import mylib").commit()
-    library.edit("mylib/double.py", "as tl\n", f"as tl\n{line}\n").commit()
+    return library.edit("mylib/double.py", "as tl\n", f"as tl\n{line}\n")
+
+
+@pytest.mark.parametrize("line", ["import a_package_that_only_the_card_has", "FREE = torch.cuda.mem_get_info()"])
+def test_an_import_that_a_card_might_help_is_no_error(library, farm, line):
+    with_line(library, line).commit()
     judged = library.judge(farm, [SM90], ops="double")
-    assert judged.verdict == verdict
-    assert [each.message.splitlines()[-1] for each in judged.findings] == ["at mylib/double.py:4"] * (
-        verdict == "regressed"
-    )
+    assert (judged.verdict, judged.findings) == ("incomplete", ())
+
+
+def test_a_name_that_triton_lacks_breaks_the_import_and_hides_no_error_behind_it(library, farm):
+    with_line(library, "ROOT = tl.math.unheard_of").edit("mylib/double.py", "BLOCK=16", "BLOCK=3").commit()
+    (broken,) = library.judge(farm, [SM90], ops="double").findings
+    assert (broken.kind, broken.new, broken.message.splitlines()[-1]) == ("compile-error", True, "at mylib/double.py:4")
+    library.edit("mylib/double.py", "unheard_of", "sqrt").commit()
+    repaired = library.judge(farm, [SM90], ops="double")
+    assert repaired.verdict == "regressed"
+    assert {(each.op, each.since) for each in repaired.findings} == {("double", library.git("rev-parse", "HEAD~2"))}

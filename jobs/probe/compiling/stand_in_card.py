@@ -1,7 +1,7 @@
 """Answers what Triton and a library ask about the card, from the description of a target.
 
 Triton then takes its real path from a launch to a loaded binary, including its check of shared memory. Only the
-launch itself does nothing.
+launch itself computes nothing.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ import torch
 
 from ..device import card_module
 from ..protocol import TargetSpec
-from .stand_in_tensors import StandInTensors, Unreachable
+from .stand_in_tensors import StandInTensors, Unreachable, forget_values
 
 MAX_THREADS = 1024
 REGISTERS = 65536
@@ -73,7 +73,7 @@ def install_driver(target: TargetSpec) -> None:
         get_device_interface=lambda: card_module(target.torch_device),
         get_device_capability=lambda *_: _capability(target),
         get_benchmarker=lambda: _no_timing,
-        launcher_cls=lambda *_: _idle,
+        launcher_cls=lambda *_: forget_values,
         utils=_Answers(load_binary=lambda *_: loaded, unload_module=_idle, get_device_properties=lambda _: properties),
     )
     triton.runtime.driver.set_active(driver)

@@ -53,6 +53,13 @@ def _mark(value: Any) -> None:
         value.untyped_storage().is_unknown_on_host = True
 
 
+def forget_values(*arguments: Any) -> None:
+    """Stands in for a launch. If a kernel was given tensors on the CPU, their values are unknown from now on."""
+    for each in tree_leaves(arguments):
+        if not _is_meta(each):
+            _mark(each)
+
+
 def _is_on_card(value: Any) -> bool:
     return _is_meta(value) and not _is_marked(value)
 
