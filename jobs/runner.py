@@ -1,9 +1,10 @@
-"""The entry point of `jobs`. A `Runner` checks a worker's card, and runs one job after another on it."""
+"""The entry point of `jobs`. A `Runner` checks a worker's card, and runs jobs on it."""
 
 import contextlib
 import fcntl
 import os
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -20,6 +21,7 @@ from jobs.processes.library_python import START_SECONDS
 from jobs.processes.pool import Pool
 from jobs.processes.supervisor import ReportResults, read_tail
 from jobs.processes.toolchain import describe
+from jobs.processes.turns import Turn
 from jobs.suites.suite_job import SuiteJob
 from jobs.workspaces import checkout, disk
 from jobs.workspaces.caches import Caches
@@ -48,6 +50,11 @@ class Runner:
         self._fork_pool: Pool | None = None
         self._environment: Environment | None = None
         self._run = 0  # The run that the templates belong to.
+        self.has_room = False  # Whether other jobs of the current run may start now: see `overlapping`.
+        self._lock = threading.RLock()
+        self._depth = 0  # How many `overlapping` blocks are open.
+        self._checked_out: set[Path] = set()  # By the jobs that overlap.
+        self._card_lock = contextlib.ExitStack()
         # Start importing torch now. An error here recurs when the card is checked, and is reported then.
         with contextlib.suppress(JobFault, OSError):
             self._pool.zygote()
@@ -57,23 +64,40 @@ class Runner:
             pool.close()
 
     def environment(self) -> Environment:
-        if self._environment is None:
-            with _as_job_fault():
+        with self._lock, _as_job_fault():
+            if self._environment is None:
                 self._environment = self._observe(self._pool, self._trusted, launch=False)
-        return self._environment
+            return self._environment
 
     def check(self) -> Environment:
         """Checks the disk, the isolation and the card again. Raises `JobFault` if this slot cannot take jobs."""
-        self._environment = None
-        try:
-            with _as_job_fault():
+        with self._pool.turns.taking(Turn(job=0, is_exclusive=True)), self._lock, _as_job_fault():
+            self._environment, self.is_isolated = None, False
+            if not self.has_room:  # Otherwise running jobs may be using the caches.
                 self._make_room()
-                if self._isolation:
-                    self._isolation.prove(self._folder, self._slot, self._executable)
-                self._environment = self._observe(self._pool, self._trusted, launch=True)
+            if self._isolation:
+                self._isolation.prove(self._folder, self._slot, self._executable)
+            self._environment = self._observe(self._pool, self._trusted, launch=True)
+            self.is_isolated = bool(self._isolation)
+            return self._environment
+
+    @contextlib.contextmanager
+    def overlapping(self) -> Iterator[None]:
+        """The jobs that run inside this block share their checkouts and the lock on the card.
+
+        Once the first job has set `has_room`, other threads may run the jobs that the coordinator offers beside it.
+        """
+        with self._lock:
+            self._depth += 1
+        try:
+            yield
         finally:
-            self.is_isolated = bool(self._isolation and self._environment)
-        return self._environment
+            with self._lock:
+                self._depth -= 1
+                if not self._depth:
+                    self.has_room = False
+                    self._checked_out.clear()
+                    self._card_lock.close()
 
     def run(
         self, lease: Lease, source: checkout.FileSource, report: ReportResults, base: "Runner | None" = None
@@ -88,33 +112,45 @@ class Runner:
             disk.require_room(workspace, results.tries)
             report(results)
 
-        with _as_job_fault():
-            workspace.clear()
-            if lease.untrusted and not self.is_isolated:
-                raise JobFault("this worker does not isolate its jobs, so it runs no code from forks")
-            self._make_room()
-            with self._pool_for(workspace) as pool:
-                if lease.run != self._run or not lease.run:
-                    pool.templates.drop(pool.templates.all)
-                self._run = lease.run
+        with _as_job_fault(), self.overlapping(), contextlib.ExitStack() as stack:
+            with self._lock:
+                if not self.has_room:
+                    workspace.clear()
+                    if lease.untrusted and not self.is_isolated:
+                        raise JobFault("this worker does not isolate its jobs, so it runs no code from forks")
+                    self._make_room()
+                pool = stack.enter_context(self._pool_for(workspace))
                 job = self._job(lease, pool, checked_report)
-                self._check_out(job, source)
                 if base:
+                    stack.enter_context(base.overlapping())
                     job.base_job = base._as_base(lease, source, checked_report)
-                elif lease.task.paired:
-                    self._check_out(replace(job, checkout=job.checkout.with_name(BASE)), source, base=True)
-                elif job.processes > 1 and not (lease.is_base or lease.task.variant or workspace.is_confined):
-                    self._import_ahead(job, source)
-                with self._card_locked(pool, report):
-                    if lease.untrusted:  # The user for forks may lack access to the card that the other user has.
-                        self._observe(pool, workspace, launch=False)
-                    job.run()
+                self._set_up(job, source)
+                stack.enter_context(pool.counting(is_timed=lease.task.kind.traits.is_timed))
+                self.has_room |= lease.may_overlap and job.processes > 1 and not workspace.is_confined
+            if lease.untrusted:  # The user for forks may lack access to the card that the other user has.
+                self._observe(pool, workspace, launch=False)
+            job.run()
             disk.require_room(workspace)
 
-    def log(self) -> str:
-        """Returns the end of each lane's output in the last job."""
-        logs = sorted(self._last_used.readable.glob("*/job.log"))
+    def log(self, job: int | None = None) -> str:
+        """Returns the end of each lane's output in the last job, or in one of the last jobs that overlapped."""
+        logs = sorted(self._last_used.readable.glob(f"*/job-{job or '*'}.log"))
         return "\n".join(read_tail(log, MAX_LOG_BYTES // len(logs)) for log in logs)
+
+    def _set_up(self, job: SuiteJob, source: checkout.FileSource) -> None:
+        lease, templates = job.lease, job.pool.templates
+        if lease.run != self._run or not lease.run:
+            templates.drop(templates.all)
+        elif not self.has_room:
+            templates.trim()
+        self._run = lease.run
+        self._check_out(job, source)
+        if lease.task.paired and not job.base_job:
+            self._check_out(replace(job, checkout=job.checkout.with_name(BASE)), source, base=True)
+        if job.processes > 1 and not (lease.is_base or lease.task.variant or job.pool.workspace.is_confined):
+            self._import_ahead(job, source)
+        if not self.has_room:
+            self._card_lock.enter_context(self._card_locked(job.pool, job.report))
 
     def _job(self, lease: Lease, pool: Pool, report: ReportResults) -> SuiteJob:
         """Each side has its own checkout, so that the templates of both can stay alive."""
@@ -134,27 +170,26 @@ class Runner:
 
     def _check_out(self, job: SuiteJob, source: checkout.FileSource, *, base: bool = False) -> None:
         """Brings the job's checkout up to date, and ends the templates whose import no longer matches it."""
+        if job.checkout in self._checked_out:
+            return
         templates, workspace = job.pool.templates, job.pool.workspace
         job.wait_for(own := templates.of(job.checkout))  # The files must not change under an import.
         started = time.monotonic()
         changed = checkout.sync(job.checkout, source.tree(base=base), source.blobs, root=workspace.writable)
         # A confined workspace's home and temporary folder are emptied for each job, and the import may have used them.
         templates.drop([each for each in own if changed or each.wrote_files or workspace.is_confined])
+        self._checked_out.add(job.checkout)
         job.report(Results(phases={Phase.IMPORT: time.monotonic() - started}))
 
     def _import_ahead(self, job: SuiteJob, source: checkout.FileSource) -> None:
         """Starts the imports for this job and the run's next ones, so that they all happen at the same time."""
-        lease, has_base, started = job.lease, False, time.monotonic()
+        lease, started = job.lease, time.monotonic()
         if job.pool.templates.all or not (lease.upcoming and lease.settings.share_imports):
             return
         for each in sorted([UpcomingJob(task=lease.task), *lease.upcoming], key=lambda each: each.is_base):
             later = self._job(replace(lease, task=each.task, is_base=each.is_base), job.pool, lambda _: None)
-            if each.is_base and not has_base:
-                self._check_out(later, source, base=(has_base := True))
+            self._check_out(later, source, base=each.is_base)
             later.start_imports()
-            if each.is_base and each.task.kind.traits.is_timed and self._slot.card:
-                for lane in range(job.processes):  # Paired timing may follow.
-                    job.pool.zygote(lane)
         job.report(Results(phases={Phase.IMPORT: time.monotonic() - started}))
 
     def _make_room(self) -> None:
@@ -177,7 +212,7 @@ class Runner:
         variables = {"TRITON_CACHE_DIR": str(Caches(workspace.caches / "check").triton)}
         child = pool.zygote().fork(ObserveRequest(slot.torch_device, variables, launch, slot.target_spec), log)
         events: dict[type, Any] = {}
-        while ChildExited not in events:
+        while not events.keys() & {ChildExited, EnvironmentObserved}:  # A process takes long to leave a card.
             if not (event := child.next_event(START_SECONDS)):
                 child.end()
                 raise JobFault("the card did not answer")

@@ -48,6 +48,11 @@ class ActiveRun:
     giving_way: set[int] = field(default_factory=set)  # The jobs whose messages are ahead of a retry's in the queue.
     needs_look: threading.Event = field(default_factory=threading.Event)  # Set when one of its jobs ends.
 
+    @property
+    def is_small(self) -> bool:
+        """Whether it was not split into many jobs, so that one worker may prepare for all of them and take them."""
+        return self.size <= len(Side) * len(self.run.kinds) * len(self.run.ops)
+
 
 class Coordinator:
     def __init__(
@@ -148,12 +153,19 @@ class Coordinator:
             run=job.run,
             is_base=job.side is Side.BASE,
             upcoming=tuple(self._upcoming(active, job)),
+            may_overlap=active.is_small and job.task.may_overlap and not run.compares_toolchains,
         )
 
+    def overlapping(self, job_id: int) -> list[int]:
+        """Returns the ids of the queued jobs that a worker may run beside this one."""
+        if not (job := self.jobs.get(job_id)):
+            return []
+        queued = (each for each in self.jobs.of_run(job.run) if each.state is JobState.QUEUED)
+        return [each.id for each in queued if each.device == job.device and each.task.may_overlap]
+
     def _upcoming(self, active: ActiveRun, job: Job) -> Iterator[UpcomingJob]:
-        """Lists the device's other first jobs under the same toolchain. A run split by op has too many to list."""
-        is_small = active.size <= len(Side) * len(active.run.kinds) * len(active.run.ops)
-        for other in self.jobs.of_run(job.run) if is_small and not (job.is_retry or job.task.since) else ():
+        """Lists the device's other first jobs under the same toolchain."""
+        for other in self.jobs.of_run(job.run) if active.is_small and not (job.is_retry or job.task.since) else ():
             is_first = not (other.is_retry or other.task.variant or other.task.since)
             is_alike = other.device == job.device and (other.side is job.side or not active.run.compares_toolchains)
             if is_first and is_alike and other.state is JobState.QUEUED:

@@ -92,6 +92,11 @@ def jobs_router(dispatcher: Dispatcher, access: Access) -> APIRouter:
             remember(job, granted.attempt, _Held(claim.worker, granted, nonce))
         return granted
 
+    @router.get("/overlapping")
+    def overlapping(job: Number) -> list[int]:
+        """Lists the queued jobs that a worker may lease and run beside this one, if its lease has `may_overlap`."""
+        return coordinator.overlapping(job)
+
     @router.get("/attempts/{attempt}/tree", **of_attempt)
     def tree(job: Number, attempt: Number, base: bool = False) -> Response:
         """Lists the files of the job's commit, or with `base` those of its run's base."""

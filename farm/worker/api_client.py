@@ -83,6 +83,9 @@ class ApiClient:
         data = self.call("POST", f"/jobs/{job}/lease?nonce={secrets.token_hex(8)}", to_data(claim))
         return from_data(Lease, data) if data else None
 
+    def overlapping(self, job: int) -> list[int]:
+        return from_data(list[int], self.call("GET", f"/jobs/{job}/overlapping"))
+
     def deliver(self, kept: Path) -> None:
         """Uploads the results that were saved to disk when the worker was last stopped."""
         with contextlib.suppress(OSError, ValueError, LeaseLost, RequestRefused):

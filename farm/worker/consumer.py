@@ -6,8 +6,11 @@ import logging
 import os
 import sys
 import threading
+import time
 import warnings
+from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -28,7 +31,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 RESTART, REFUSED = 1, 2  # Exit statuses.
-UNDELIVERED = "undelivered.json"
+UNDELIVERED = "undelivered{}.json"
+MAX_OVERLAPPING = 12
+POLL_SECONDS = 0.05
+FOLLOW_UP_SECONDS = 1.0  # For this long after a job has ended, we look for the jobs that its results call for.
 
 
 class JobConsumer:
@@ -38,7 +44,7 @@ class JobConsumer:
         self._setup = setup
         self._toolchains = toolchains
         self._exit_with = exit_with
-        self._undelivered = Path(setup.folder, UNDELIVERED)
+        self._ask_until = 0.0
         self._client: ApiClient = ApiClient(setup.api, setup.token, setup.ca_file)
         self._availability: Availability | None = None
 
@@ -89,17 +95,18 @@ class JobConsumer:
         heartbeat = Heartbeat(worker=self._setup.name, device=slot.device, vendor=slot.vendor)
         availability = Availability(self._client, heartbeat, self._toolchains)
         threading.Thread(target=self.exit_if_refused, args=(availability.send_heartbeats,), daemon=True).start()
-        self._client.deliver(self._undelivered)
+        for kept in Path(self._setup.folder).glob(UNDELIVERED.format("*")):
+            self._client.deliver(kept)
         availability.check_card()
         availability.wait_until_wanted()
         return availability
 
     def _take(self, job: int) -> None:
         if not (availability := self._availability):
-            self._run_job(job)
+            self._run_overlapping(job)
             return
         before = availability.heartbeat.environment
-        is_healthy = self._run_job(job)
+        is_healthy = self._run_overlapping(job)
         availability.note_job(None)
         if not is_healthy:
             availability.check_card()
@@ -107,6 +114,30 @@ class JobConsumer:
             log.warning("restarting, because the environment changed")
             self._exit_with(RESTART)
         availability.wait_until_wanted()  # Waiting inside the task keeps it from fetching messages.
+
+    def _run_overlapping(self, first: int) -> bool:
+        """Runs a job and, where the card has room, the other jobs of its run beside it. Returns like `_run_job`.
+
+        Those are leased without waiting for their messages, which then find them taken.
+        """
+        with self._toolchains.default.overlapping(), ThreadPoolExecutor(MAX_OVERLAPPING) as threads:
+            jobs, asked = {first: threads.submit(self._run_job, first)}, Counter([first])
+            while not all(each.done() for each in jobs.values()) or self._may_ask(jobs):
+                if not self._toolchains.default.has_room:
+                    wait(jobs.values(), POLL_SECONDS)
+                    self._ask_until = time.monotonic() + FOLLOW_UP_SECONDS
+                    continue
+                for job in self._client.overlapping(first) if self._may_ask(jobs) else ():
+                    # A job that gives way to a retry is refused once.
+                    if asked[job] < 2 and (job not in jobs or jobs[job].done()):
+                        asked[job] += 1
+                        jobs[job] = threads.submit(self._run_job, job)
+                time.sleep(POLL_SECONDS)
+        return all(each.result() for each in jobs.values())
+
+    def _may_ask(self, jobs: dict[int, Future[bool]]) -> bool:
+        is_healthy = all(each.result() for each in jobs.values() if each.done())
+        return is_healthy and self._toolchains.default.has_room and time.monotonic() < self._ask_until
 
     def _run_job(self, job: int) -> bool:
         """Runs a job. Returns False if the card should be checked, after a fault or a crash."""
@@ -128,7 +159,7 @@ class JobConsumer:
             return not fault
         if self._availability:
             self._availability.note_job(job)
-        attempt = ResultUploader(self._client, lease, self._undelivered)
+        attempt = ResultUploader(self._client, lease, Path(self._setup.folder, UNDELIVERED.format(f"-{job}")))
         try:
             if not fault:
                 self._toolchains.run(lease, attempt, report)
@@ -140,7 +171,8 @@ class JobConsumer:
         except Exception as error:
             fault = _fault_of(error, job)
         with contextlib.suppress(LeaseLost):
-            attempt.end(Ending(fault=fault and fault.encode(errors="replace").decode(), log=self._toolchains.log()))
+            attempt.end(Ending(fault=fault and fault.encode(errors="replace").decode(), log=self._toolchains.log(job)))
+        self._ask_until = time.monotonic() + FOLLOW_UP_SECONDS
         return not fault
 
 

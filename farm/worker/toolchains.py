@@ -58,8 +58,8 @@ class Toolchains:
         """Checks the card under the toolchain of the last job. Raises `JobFault` if it no longer works."""
         self._last.check()
 
-    def log(self) -> str:
-        return self._last.log()
+    def log(self, job: int) -> str:
+        return self._last.log(job)
 
     def _runner(self, name: str | None) -> Runner:
         return self._named[name] if name else self.default

@@ -5,6 +5,7 @@ A first job measures one commit. Where base and head may differ, follow-up jobs 
 
 import contextlib
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from jobs.faults import JobFault
 from jobs.probe.protocol import PairedCases, PytestRequest, ScriptOptions
+from jobs.processes.supervisor import ReportResults
 from jobs.suites.paired_timing import PairedTiming
 from jobs.suites.suite_job import SuiteJob
 from jobs.suites.toolchain_timing import ToolchainTiming
@@ -20,6 +22,7 @@ from results.model.measurements import TimingRule
 
 # Benchmarks have a private cache of their own, since they must not time what was tuned on a shared card.
 CACHE = "benchmarks"
+EARLY_HELPERS = 2  # Each of them makes all of the benchmarks' inputs, which can fill a card.
 
 
 class PerformanceJob(SuiteJob):
@@ -47,25 +50,46 @@ class PerformanceJob(SuiteJob):
 
     def run_round(self, in_context: bool) -> None:
         """Runs the benchmarks in a single process, since timing needs the card to itself."""
-        if self.slot.card:  # Imports in the background would disturb the host's times.
-            self.wait_for(self.pool.templates.all)
-        for request in self.suite_requests(in_context):
-            done_file = self.pool.folder(0) / "helped"
-            done_file.unlink(missing_ok=True)
-            timed = replace(request, helpers_done_file=str(done_file) if self.processes > 1 else None)
-            self.run_lanes(timed, range(1), CACHE, partial(self._run_compile_helpers, request, done_file))
+        done_file = self.pool.folder(0) / f"helped-{self.lease.job}"
 
-    def _run_compile_helpers(self, request: PytestRequest, done_file: Path) -> None:
-        """Fills Triton's cache from the other lanes while the benchmark process waits: see `probe/compile_helpers.py`.
+        def call_helpers(request: PytestRequest) -> None:
+            self._run_compile_helpers(request, range(1, self.processes), lambda _: self.report(Results()))
+            done_file.touch()
+
+        for request in self.suite_requests(in_context):
+            self._compile_until_card_is_free(request)
+            if self.slot.card:  # Imports in the background would disturb the host's times.
+                self.wait_for(list(self.pool.templates.all))
+            timed = replace(request, helpers_done_file=str(done_file) if self.processes > 1 else None)
+            try:
+                self.run_lanes(timed, range(1), CACHE, partial(call_helpers, request), is_exclusive=True)
+            finally:
+                done_file.unlink(missing_ok=True)
+
+    def _compile_until_card_is_free(self, request: PytestRequest) -> None:
+        """Timing has to wait for the run's other jobs. Meanwhile a few helpers compile its kernels."""
+
+        def while_others_run(_: Results) -> None:
+            self.report(Results())
+            if not self.pool.untimed_jobs:
+                raise JobFault("the card is free")
+
+        if self.pool.untimed_jobs and self.slot.card:
+            self._run_compile_helpers(request, range(1, 1 + EARLY_HELPERS), while_others_run)
+        while self.pool.untimed_jobs:
+            self.report(Results())
+            time.sleep(0.05)
+
+    def _run_compile_helpers(self, request: PytestRequest, lanes: range, report: ReportResults) -> None:
+        """Fills Triton's cache from other lanes: see `probe/compile_helpers.py`.
 
         The helpers share the card, so their results and faults are discarded.
         """
-        workspace, helpers = self.pool.workspace, replace(self, report=lambda _: self.report(Results()))
+        workspace, helpers = self.pool.workspace, replace(self, report=report)
         with contextlib.suppress(JobFault), tempfile.TemporaryDirectory(dir=self.pool.folder(0)) as claims:
             folder = workspace.scratch(Path(claims).name) if workspace.is_confined else claims  # It must be writable.
             request = replace(request, claims_folder=str(folder), record_benchmarks=False)
-            helpers.run_lanes(request, range(1, self.processes), "helper-{lane}", log="helper.log")
-        done_file.touch()
+            helpers.run_lanes(request, lanes, "helper-{lane}", log="helper.log")
 
     def _run_paired(self) -> None:
         if not (self.slot.card and self.base_checkout):

@@ -6,6 +6,7 @@ fields of the record there, and the worker validates it when it converts it to t
 """
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
@@ -19,6 +20,8 @@ KILL = b"e"  # Kill the process and everything that it started.
 # A template imports the library with this path as `{cache}`. Each fork of it opens its own folder as that descriptor.
 CACHE_DESCRIPTOR = 199
 SHARED_CACHE_PATH = f"/proc/self/fd/{CACHE_DESCRIPTOR}"
+# Error messages that mean a lack of memory. Linux kills a test's subprocess with signal 9 for that reason.
+NO_MEMORY = re.compile(r"out of memory|MemoryError|ALLOC_FAILED|can't allocate memory|by signal 9 ", re.IGNORECASE)
 LENGTH_BYTES = 8
 TYPE_KEY = "\0type"  # The NUL keeps it apart from keys that users choose, such as names of ops and variables.
 

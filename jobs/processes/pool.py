@@ -3,14 +3,17 @@
 A lane is one of the processes that share a card. Most of a test's time goes to compiling, which lanes do in parallel.
 """
 
+import contextlib
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 from jobs.faults import JobFault
 from jobs.machines.vendors import Slot
 from jobs.processes.fork_servers import Zygote
 from jobs.processes.templates import Templates
+from jobs.processes.turns import Turns
 from jobs.workspaces.workspace import Workspace
 
 MAX_PROCESSES = 8
@@ -23,7 +26,12 @@ def cores() -> int:
 
 
 def default_processes(slot: Slot) -> int:
-    """Returns the number of lanes that the machine's cores and memory, and the card's memory, allow."""
+    """Returns the number of lanes of one job."""
+    return max(1, min(MAX_PROCESSES, cores() // CORES_EACH // slot.cards_here, process_limit(slot)))
+
+
+def process_limit(slot: Slot) -> int:
+    """Returns how many lanes, of all jobs together, the machine's cores and memory and the card's memory allow."""
     if not slot.card:
         return 1
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -31,7 +39,7 @@ def default_processes(slot: Slot) -> int:
         by_memory = min(memory // slot.cards_here, slot.card.memory_mib * 2**20) // MEMORY_EACH
     else:  # A card that reports no memory, like NVIDIA's GB10, is taken to use the host's.
         by_memory = memory // slot.cards_here // (2 * MEMORY_EACH)
-    return max(1, min(MAX_PROCESSES, cores() // CORES_EACH // slot.cards_here, by_memory))
+    return max(1, min(cores() // slot.cards_here, by_memory))
 
 
 class Pool:
@@ -40,6 +48,8 @@ class Pool:
         self._executable = executable
         self.workspace = workspace
         self.templates = Templates(slot, self.zygote, lambda: self.folder(0))
+        self.turns = Turns()
+        self.untimed_jobs = 0  # How many are running. While there are any, a timed job only compiles.
         self._zygotes: dict[int, Zygote] = {}
         self._lock = threading.Lock()
         self._closed = False
@@ -55,6 +65,17 @@ class Pool:
             if number not in self._zygotes:
                 self._zygotes[number] = Zygote(self._executable, self._slot, self.folder(number), self.workspace)
             return self._zygotes[number]
+
+    @contextlib.contextmanager
+    def counting(self, *, is_timed: bool) -> Iterator[None]:
+        """Counts a running job in `untimed_jobs`, unless it is timed."""
+        with self._lock:
+            self.untimed_jobs += not is_timed
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.untimed_jobs -= not is_timed
 
     def folder(self, lane: int) -> Path:
         return self.workspace.lane(str(lane))

@@ -28,8 +28,6 @@ MAX_IMPORT_DEATHS = 6  # After more crashes at import than this, we blame the li
 POLL_SECONDS = 0.5
 PYTEST_INTERNAL_ERROR = 3
 FOREIGN_LINES = re.compile(r'/(_pytest|pluggy|_kernelfarm_probe)/|^Extension modules|File "<string>"')
-# Error messages that mean a lack of memory. Linux kills a test's subprocess with signal 9 for that reason.
-NO_MEMORY = re.compile(r"out of memory|MemoryError|ALLOC_FAILED|can't allocate memory|by signal 9 ", re.IGNORECASE)
 MEMORY_FAULTS = (-signal.SIGABRT, -signal.SIGSEGV, -signal.SIGBUS)
 WHOLE_SUITE = Case(id=".", file=".")
 
@@ -235,7 +233,9 @@ class Supervisor:
         elapsed, self._last_end = time.monotonic() - self._last_end, time.monotonic()
         tries = [result, *subtests]
         is_killed = process.status == -signal.SIGKILL  # That is how Linux answers a lack of host memory.
-        lacked_memory = any(each.outcome.is_bad and (is_killed or NO_MEMORY.search(each.message)) for each in tries)
+        lacked_memory = any(
+            each.outcome.is_bad and (is_killed or protocol.NO_MEMORY.search(each.message)) for each in tries
+        )
         if self.request.lanes > 1 and result.case.test and lacked_memory:
             self._out_of_memory.append(result.case.id)
             self.report(Results(expected=-1))

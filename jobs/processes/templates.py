@@ -6,9 +6,11 @@ themselves and report whatever goes wrong. The probe's side is `probe/template.p
 
 import signal
 import socket
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from itertools import count
 from pathlib import Path
 
 from jobs.machines.vendors import Slot
@@ -35,11 +37,20 @@ class TemplateServer(ForkServer):
         self.failure: Try | None = None  # The failed import that ended it, until a supervisor has dealt with that.
         self.wrote_files = False
         self._importing: protocol.ProbeCase | None = None
+        self._reading = threading.Lock()
         with theirs:
             self._process = zygote.fork(request, log, theirs.fileno())
 
     def wait(self, timeout: float, heartbeat: Callable[[], None]) -> None:
         """Waits until the import has ended. `timeout` applies to the import of each file."""
+        while not self._reading.acquire(timeout=POLL_SECONDS):  # Another job is waiting for it too.
+            heartbeat()
+        try:
+            self._read_events(timeout, heartbeat)
+        finally:
+            self._reading.release()
+
+    def _read_events(self, timeout: float, heartbeat: Callable[[], None]) -> None:
         last_event = time.monotonic()
         while self.is_usable is None:
             event = self._process.next_event(POLL_SECONDS)
@@ -104,18 +115,22 @@ class Templates:
         self._slot = slot
         self._zygote = zygote
         self._log_folder = log_folder
-        self._started = 0
+        self._lock = threading.Lock()
 
     def get(self, wanted: protocol.PytestRequest, *, names_cases: bool = False) -> TemplateServer:
         """Returns the template for this request, and starts it first if there is none."""
         # A library that cannot be forked is not imported in vain for each of its suites.
-        usable = (each for each in self.all if each.refusal or each.serves(wanted, names_cases=names_cases))
-        if found := next(usable, None):
-            return found
-        if len(self.all) >= MAX_TEMPLATES:
-            self.all.pop(0).close()
-        zygote, name = self._zygote(), f"template-{self._started % (2 * MAX_TEMPLATES)}"
-        self._started += 1
+        with self._lock:
+            usable = (each for each in self.all if each.refusal or each.serves(wanted, names_cases=names_cases))
+            return next(usable, None) or self._start(wanted)
+
+    def trim(self) -> None:
+        """Ends the oldest templates, to bound memory. Call it only while no job is using any."""
+        self.drop(self.all[:-MAX_TEMPLATES])
+
+    def _start(self, wanted: protocol.PytestRequest) -> TemplateServer:
+        zygote, used = self._zygote(), {Path(each.request.cache_folder).parent.name for each in self.all}
+        name = next(name for name in map("template-{}".format, count()) if name not in used)
         cache = zygote.workspace.scratch(name, "cache")
         request = replace(wanted, is_template=True, cache_folder=str(cache), device_answers=self.device_answers)
         self.all.append(TemplateServer(zygote, self._slot, request, self._log_folder() / f"{name}.log"))

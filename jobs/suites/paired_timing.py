@@ -21,6 +21,8 @@ from jobs.machines.vendors import Card
 from jobs.probe.protocol import PytestRequest
 from jobs.processes.pool import Pool
 from jobs.processes.supervisor import POLL_SECONDS, Supervisor
+from jobs.processes.templates import TemplateServer
+from jobs.processes.turns import Turn
 from jobs.suites.suite_job import SuiteJob
 from results.model.job_results import Phase, Results
 from results.model.measurements import Measurement, Pair
@@ -46,15 +48,22 @@ class PairedTiming:
         self._has_failed = False
         self._importing = 0.0  # How long the processes of the last batch took to start.
         self._with_footprints: set[str] = set()
+        self._templates: dict[str, TemplateServer] = {}
 
     def run(self, base: PytestRequest, head: PytestRequest) -> None:
-        wanted = self._job.task.rounds
+        job, wanted = self._job, self._job.task.rounds
+        # Forks of one process may share a bias. The first look can prove only a large change, which no such bias can
+        # fake, so it saves the imports. In later looks each lane has a zygote of its own, and imports anew.
+        sides = {"base": base, "head": head} if job.task.look == 0 and not job.base_job else {}
+        self._templates = {side: found for side, request in sides.items() if (found := job.template(request))}
+        job.wait_for(list(job.pool.templates.all))  # Imports in the background would disturb the host's times.
         left = SPARE_FACTOR * wanted
         while wanted and left:
-            self._importing = 0
-            start, size = time.monotonic(), min(wanted, left, max(1, self._job.processes // 2))
+            size = min(wanted, left, max(1, job.processes // 2))
             batch = [(_PairedProcess("base", base), _PairedProcess("head", head)) for _ in range(size)]
-            voids = self._run_batch(batch)
+            with job.pool.turns.taking(Turn(job=job.lease.job, is_exclusive=True), self._heartbeat):
+                start, self._importing = time.monotonic(), 0
+                voids = self._run_batch(batch)
             pairs = [pair for both, void in zip(batch, voids, strict=True) for pair in self._pairs(*both, void)]
             seconds = round((time.monotonic() - start) / len(pairs), 4)
             phases = {Phase.IMPORT: self._importing, Phase.TIMING: time.monotonic() - start - self._importing}
@@ -77,9 +86,7 @@ class PairedTiming:
 
     def _take_turns(self, order: list[_PairedProcess]) -> list[str | None]:
         """Starts all processes and gives each the card in turn. Returns what disturbed the card before each pair."""
-        # Forks of one process may share a bias. So paired timing uses no template, each lane has a zygote of its own,
-        # and lanes are assigned at random.
-        lanes = random.sample(range(self._job.processes), len(order))
+        lanes = random.sample(range(self._job.processes), len(order))  # So that no side keeps the same zygotes.
         seen, started = [], time.monotonic()
         with (
             tempfile.TemporaryDirectory(dir=self._job.pool.folder(0)) as turn_files,
@@ -117,9 +124,11 @@ class PairedTiming:
                 Path(request.turn_file).touch()
 
         try:
+            job, template = self._job, self._templates.get(process.side)
             wanted = replace(process.request, turn_file=str(turn_file) if turn_file else None)
             with self._placed(process.side, lane, wanted) as (pool, zygote, request):
-                Supervisor(pool, lane, request, self._job.settings.timeout, collect, wait_for_turn, zygote=zygote).run()
+                timeout = job.settings.timeout
+                Supervisor(pool, lane, request, timeout, collect, wait_for_turn, job.log_name, template, zygote).run()
         finally:
             process.is_waiting.set()
 

@@ -12,9 +12,10 @@ from typing import TypeVar
 from jobs.faults import JobFault
 from jobs.machines.vendors import Slot
 from jobs.probe.protocol import SHARED_CACHE_PATH, DeviceSpec, LibrarySpec, PytestRequest, SuiteRequest
-from jobs.processes.pool import Pool, cores, default_processes
+from jobs.processes.pool import Pool, cores, default_processes, process_limit
 from jobs.processes.supervisor import MIN_IMPORT_SECONDS, ReportResults, Supervisor
 from jobs.processes.templates import TemplateServer
+from jobs.processes.turns import Turn
 from jobs.suites.suite_files import SuiteFiles
 from jobs.workspaces.caches import Caches
 from results.model.cases import CONFORMANCE
@@ -47,6 +48,7 @@ class SuiteJob:
         self.task, self.settings = self.lease.task, self.lease.settings
         self.root = self.checkout / self.lease.root
         self.processes = self.settings.processes or default_processes(self.slot)
+        self.log_name = f"job-{self.lease.job}.log"
 
     def run(self) -> None:
         """Runs the task's rounds. The cold ones come first, and start with empty caches."""
@@ -97,7 +99,7 @@ class SuiteJob:
     def start_imports(self) -> None:
         """Starts the templates that this job will need, without waiting for them."""
         for request in self.suite_requests(in_context=False):
-            self._template(request)
+            self.template(request)
 
     def wait_for(self, templates: Iterable[TemplateServer]) -> None:
         started = time.monotonic()
@@ -105,7 +107,7 @@ class SuiteJob:
             template.wait(max(self.settings.timeout, MIN_IMPORT_SECONDS), lambda: self.report(Results()))
         self.report(Results(phases={Phase.IMPORT: time.monotonic() - started}))
 
-    def _template(self, request: SuiteRequest) -> TemplateServer | None:
+    def template(self, request: SuiteRequest) -> TemplateServer | None:
         if not (isinstance(request, PytestRequest) and self.settings.share_imports):
             return None
         # The accuracy and coverage jobs of a side share a template, so it has the hooks of both.
@@ -147,9 +149,10 @@ class SuiteJob:
         """Divides the cases among the card's lanes. Those that run out of memory there are then run again alone."""
         # A retry runs alone, so that it cannot fail because of its neighbours on the card. A retry in context is
         # divided like the first job, so that the same cases precede it in its process.
-        is_retry = set(self.task.cases or ()) - {CONFORMANCE, REPLAY} and not request.in_context
-        if out_of_memory := self.run_lanes(request, range(1 if is_retry else self.processes), cache):
-            self.run_lanes(replace(request, cases=out_of_memory, in_context=False), range(1), cache)
+        is_retry = bool(set(self.task.cases or ()) - {CONFORMANCE, REPLAY}) and not request.in_context
+        lanes, is_exclusive = range(1 if is_retry else self.processes), is_retry and not self.task.spoils
+        if out_of_memory := self.run_lanes(request, lanes, cache, is_exclusive=is_exclusive):
+            self.run_lanes(replace(request, cases=out_of_memory, in_context=False), range(1), cache, is_exclusive=True)
 
     def run_lanes(
         self,
@@ -157,14 +160,16 @@ class SuiteJob:
         lanes: range,
         cache: str,
         on_pause: Callable[[], None] = lambda: None,
-        log: str = "job.log",
+        log: str | None = None,
+        *,
+        is_exclusive: bool = False,
     ) -> list[str]:
         """Runs the request in these lanes at once, and returns the cases that ran out of memory on a shared card.
 
         `cache` names each lane's private cache, and may contain `{lane}`. If one lane raises, the others stop.
         """
         failed, spent = threading.Event(), []
-        if template := self._template(request):
+        if template := self.template(request):
             self.wait_for([template])
             self.report(Results(unshared_import=template.refusal))
 
@@ -175,10 +180,13 @@ class SuiteJob:
 
         def run_lane(lane: int) -> list[str]:
             own = self.with_caches(replace(request, lane=lanes.index(lane), lanes=len(lanes)), cache.format(lane=lane))
-            supervisor = Supervisor(self.pool, lane, own, self.settings.timeout, report, on_pause, log, template)
+            timeout, limit = self.settings.timeout, self.settings.processes or process_limit(self.slot)
+            supervisor = Supervisor(self.pool, lane, own, timeout, report, on_pause, log or self.log_name, template)
+            turn = Turn(job=self.lease.job, is_exclusive=is_exclusive, cache=own.cache_folder, limit=limit)
             spent.append(supervisor.phases)
             try:
-                return supervisor.run()
+                with self.pool.turns.taking(turn, lambda: report(Results())):
+                    return supervisor.run()
             except _AnotherLaneFailed:
                 return []
             except BaseException:

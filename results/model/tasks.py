@@ -68,6 +68,11 @@ class Task:
         """Whether it replays calls or spoils results, so that it says nothing about the outcomes of the tests."""
         return bool(self.calls or self.spoils)
 
+    @property
+    def may_overlap(self) -> bool:
+        """Whether it can run beside the run's other jobs, which needs the same checkouts and caches as theirs."""
+        return not (self.variant or self.since or self.cold_rounds)
+
     def covers(self, ops: Collection[str]) -> bool:
         """Whether a case that has these ops belongs to this job."""
         return (self.ops is None or any(op in self.ops for op in ops)) and not any(op in self.without for op in ops)
@@ -107,6 +112,7 @@ class Lease:
     upcoming: tuple[UpcomingJob, ...] = ()
     toolchain: str | None = None  # The name of the toolchain that the job runs under. None for the default one.
     base_toolchain: str | None = None  # The same for the base's processes of a paired job.
+    may_overlap: bool = False  # The worker may ask for other jobs of the run, and do them beside this one.
 
 
 @dataclass(frozen=True, kw_only=True)

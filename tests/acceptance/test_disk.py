@@ -86,7 +86,7 @@ def test_output_checkouts_and_caches_are_bounded(tmp_path, monkeypatch):
 
         tries = run_job(runner, endless + WELL, test_args=("-s",), timeout=2)
         assert (tries["test_endless"].outcome, tries["test_well"].outcome) == ("timed-out", "passed")
-        log = (tmp_path / "lanes/0/job.log").stat()
+        log = (tmp_path / "lanes/0/job-1.log").stat()
         assert log.st_blocks * 512 < min(4e6, log.st_size - 1e6)
 
         assert list(tmp_path.rglob("hoard"))

@@ -123,7 +123,7 @@ def test_results_survive_a_lost_connection_and_a_restart_and_no_other_worker_can
                 assert other.request(method, f"/jobs/1/attempts/1/{path}", json={}).status_code == 403
         cable.cut()
         go.touch()
-        wait_until(lambda: list(cluster.folder.glob("one/workers/*/undelivered.json")))
+        wait_until(lambda: list(cluster.folder.glob("one/workers/*/undelivered-*.json")))
         worker.stop(signal.SIGTERM)
         wait_until(lambda: job()["job"]["state"] == "queued")
         cable.is_cut = False

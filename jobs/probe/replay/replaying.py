@@ -14,7 +14,16 @@ from ..collection import is_in_lane
 from ..device import HAS_TRITON
 from ..events import describe_error, send, shorten
 from ..fallbacks import LaunchWatch
-from ..protocol import CaseEnded, CasesCollected, CaseStarted, ProbeCall, ProbeCase, PytestRequest, ScriptRunning
+from ..protocol import (
+    NO_MEMORY,
+    CaseEnded,
+    CasesCollected,
+    CaseStarted,
+    ProbeCall,
+    ProbeCase,
+    PytestRequest,
+    ScriptRunning,
+)
 from ..scripts import MAX_SCRIPT, is_refusal
 from ..seeds import seed_all
 from ..tuning import put_small_candidates_first, take_first_candidate
@@ -148,7 +157,7 @@ class Replayer:
 
     def _after_error(self, check: _Check, error: Exception) -> CaseEnded:
         message = shorten(error if isinstance(error, NotReplayable) else describe_error(error))
-        if "out of memory" in message:  # As a failure, it is run again when no other lane uses the card.
+        if NO_MEMORY.search(message):  # As a failure, it is run again when no other lane uses the card.
             return CaseEnded(check.case, "failed" if self._request.lanes > 1 else "skipped", message)
         in_library = any(
             self._is_source(frame.f_code.co_filename) for frame, _ in traceback.walk_tb(error.__traceback__)

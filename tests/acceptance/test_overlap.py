@@ -1,0 +1,68 @@
+"""The jobs of a run share a card that has room for several processes, except while one of them times or retries."""
+
+import itertools
+import json
+
+from tests.library import found
+
+# Each call notes when it ran. The first try of the test lasts until another job has been seen running at the same time.
+NOTING = """
+import contextlib, json, os, time
+
+@contextlib.contextmanager
+def noting(what):
+    start = time.time()
+    try:
+        yield
+    finally:
+        with open({file!r}, "a") as file:
+            print(json.dumps([what, start, time.time()]), file=file)
+
+def meet_another_job():
+    folder = {file!r} + "-met"
+    os.makedirs(f"{{folder}}/{{os.getpid()}}")
+    deadline = time.time() + 60
+    while len(os.listdir(folder)) < 2:
+        assert time.time() < deadline, "no other job ran beside this one"
+        time.sleep(0.01)
+"""
+TEST = """
+from noting import *
+
+@pytest.mark.negate
+def test_meeting():
+    with noting("test"):
+        meet_another_job()
+        time.sleep(0.3)
+        assert mylib.negate(torch.ones(1)).item() == -1
+"""
+BENCHMARK = """
+from noting import *
+
+@pytest.mark.negate
+def test_speed(farm_bench):
+    with noting("benchmark"):
+        time.sleep(0.3)
+        farm_bench(lambda: mylib.negate(torch.ones(4)))
+"""
+
+
+def test_tests_overlap_but_benchmarks_and_retries_have_the_card_alone(farm, library, tmp_path):
+    notes = tmp_path / "notes"
+    library.write("noting.py", NOTING.format(file=str(notes)))
+    library.set('benchmarks = ["benchmarks"]\nprocesses = 3').test("benchmarks/test_negate.py", BENCHMARK)
+    library.test("tests/test_meeting.py", TEST)
+    library.commit()
+    library.edit("mylib/negate.py", "-x", "x").commit()
+    report = library.judge(farm, jobs=None)
+
+    failures = {each.case: each.message for each in report.findings if each.kind == "failure"}
+    assert "1.0 == -1" in failures["tests/test_meeting.py::test_meeting"], found(report)
+    spans = sorted((json.loads(line) for line in notes.read_text().splitlines()), key=lambda span: span[1])
+    together = {(one[0], other[0]) for one, other in itertools.combinations(spans, 2) if other[1] < one[2]}
+    assert together == {("test", "test")}
+    assert [span[0] for span in spans].count("benchmark") == 2
+    tests = [span for span in spans if span[0] == "test"]
+    retries = tests[-6:]  # Three on each side.
+    assert len(tests) >= 9
+    assert not any(one is not other and one[1] < other[2] and other[1] < one[2] for one in retries for other in spans)
