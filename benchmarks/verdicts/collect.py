@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +34,12 @@ from results.model.serialization import to_data
 from results.model.settings import Settings
 from results.model.submissions import RunRequest
 from results.model.tasks import Lease, Task, TreeEntry
+from results.rules.time_change import LOOKS
 from results.rules.timing_comparison import paired_tests
 
 CHECKOUT = Path(__file__).parents[2]
 CASES = "kernels/sampled/test_sampled.py"
-PARTS = ("samples", "edits", "flaggems")
+PARTS = ("samples", "forks", "edits", "flaggems")
 
 
 class Copy:
@@ -85,8 +87,13 @@ def copy_of_kernels(folder: Path) -> Path:
     return folder
 
 
-def sample(slot: Slot, library: Copy, settings: Settings, processes: int, folder: Path) -> dict[str, Any]:
-    """Collects times of identical code, by running a real paired job that compares a commit with itself."""
+def sample(
+    slot: Slot, library: Copy, settings: Settings, processes: int, folder: Path, *, forks: bool = False
+) -> dict[str, Any]:
+    """Collects times of identical code, by running real paired jobs that compare a commit with itself.
+
+    With `forks` they are first looks, each with two new parents, and the forks of one parent are listed together.
+    """
     with contextlib.closing(Runner(slot, sys.executable, folder)) as runner:
 
         def run(task: Task) -> Results:
@@ -98,12 +105,17 @@ def sample(slot: Slot, library: Copy, settings: Settings, processes: int, folder
         if not first.measurements or any(each.outcome.is_bad for each in first.tries):
             raise JobFault(f"the cases did not all run:\n{runner.log()[-4000:]}")
         timed = tuple(paired_tests((each, each) for each in first.measurements))
-        pairs = run(Task(kind=JobKind.PERFORMANCE, paired=True, timed=timed, rounds=(processes + 1) // 2)).pairs
+        task = Task(kind=JobKind.PERFORMANCE, paired=True, timed=timed, rounds=(processes + 1) // 2, look=1)
+        tasks = [replace(task, rounds=LOOKS[0], look=0)] * (task.rounds // LOOKS[0]) if forks else [task]
+        by_job = [run(each).pairs for each in tasks]
         environment = to_data(runner.environment())
 
     samples: dict[str, list[Sequence[float]]] = {}
-    for pair in pairs:
-        for process in filter(None, (pair.base, pair.head)):
+    pairs = [pair for own in by_job for pair in own]
+    by_parent = [(pair, getattr(pair, side)) for own in by_job for side in ("base", "head") for pair in own]
+    in_turn = [(pair, each) for pair in pairs for each in (pair.base, pair.head)]
+    for pair, process in by_parent if forks else in_turn:
+        if process:
             for clock, rounds in {"device": process.device_us, "host": process.host_us}.items():
                 if rounds:
                     samples.setdefault(f"{clock}/{pair.benchmark.partition('::')[2]}", []).append(rounds)
@@ -149,8 +161,11 @@ def collect(slot: Slot, file: Path, parts: Sequence[str], processes: int, flagge
     if "edits" in parts:
         save_edits(kernels, edits.KERNELS)
         save_edits(kernels, [edits.AGAINST_THE_CLOCK])
+    settings = Settings(name="sampled", source=("kernels",), tests=("kernels/tests",), benchmarks=(CASES,))
+    if "forks" in parts:
+        forked = sample(slot, kernels, settings, processes, scratch, forks=True)
+        save(f"{processes} forks", {"forks": forked["samples"], "forks_environment": forked["environment"]})
     if "samples" in parts:
-        settings = Settings(name="sampled", source=("kernels",), tests=("kernels/tests",), benchmarks=(CASES,))
         save(f"{processes} processes", sample(slot, kernels, settings, processes, scratch))
     if "flaggems" in parts and flaggems:
         (copy_files(flaggems, scratch / "flaggems") / "kernelfarm.toml").write_text('preset = "flaggems"\n')

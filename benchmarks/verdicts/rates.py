@@ -44,16 +44,26 @@ class Times:
     host: list[list[Rounds]]  # Empty if the file has no host times.
     copies: int
     host_slowdown: float = 1.10
+    forks: "Times | None" = None  # Processes as the first look starts them. Each `LOOKS[0]` in a row share a parent.
 
     @cached_property
     def is_small(self) -> list[bool]:
         return [median(map(median, kernel)) < SMALL_US for kernel in self.device] * self.copies
 
-    def process(self, draw: random.Random, slowed: Clock | None = None) -> list[Samples]:
-        """One process's samples of every case, drawn with replacement."""
+    def look(self, number: int, size: int, draw: random.Random, slowed: Clock | None = None) -> list[list[Samples]]:
+        """One side's processes in a look."""
+        if number or not self.forks:
+            return [self.process(draw, slowed) for _ in range(size)]
+        forks = replace(self.forks, host_slowdown=self.host_slowdown)
+        first = size * draw.randrange(len(forks.device[0]) // size)
+        return [forks.process(draw, slowed, each) for each in draw.sample(range(first, first + size), size)]
+
+    def process(self, draw: random.Random, slowed: Clock | None = None, chosen: int | None = None) -> list[Samples]:
+        """One process's samples of every case. Unless one is chosen, it is drawn with replacement."""
         found = []
         for _ in range(self.copies):
-            process, start = draw.randrange(len(self.device[0])), draw.randrange(len(self.device[0][0]) - ROUNDS + 1)
+            process = draw.randrange(len(self.device[0])) if chosen is None else chosen
+            start = draw.randrange(len(self.device[0][0]) - ROUNDS + 1)
             for kernel in range(len(self.device)):
                 device, host = (
                     tuple(clock[kernel][process][start : start + ROUNDS]) if clock else ()
@@ -92,8 +102,8 @@ class Kernelfarm:
         comparison = Comparison(device="", kind=JobKind.PERFORMANCE, head=head, base=base)
         while jobs := paired_jobs(comparison):
             names = [name for job in jobs for test in job.task.timed for name, _ in test.names]
-            for _ in range(jobs[0].task.rounds):
-                then, now = times.process(draw), times.process(draw, slowed)
+            look = jobs[0].task.look, jobs[0].task.rounds, draw
+            for then, now in zip(times.look(*look), times.look(*look, slowed), strict=True):
                 head.results.pairs += [
                     Pair(benchmark=f"{TEST.id}::{name}", base=then[int(name)], head=now[int(name)]) for name in names
                 ]
@@ -220,6 +230,8 @@ def main() -> None:
         is_collected = isinstance(data, dict) and bool(data.keys() & {"samples", "edits"})
         samples = data.get("samples") if is_collected else data
         times = None if samples is None else read_times(samples, options.clocks.split(","), options.half)
+        if times and is_collected and "forks" in data:
+            times = replace(times, forks=read_times(data["forks"], options.clocks.split(","), "both"))
     except (OSError, TypeError, ValueError) as error:
         sys.exit(f"error: {options.file}: {error}")
     if is_collected and times:

@@ -17,6 +17,7 @@ MIN_PAIRS = 3
 # The false alarm rate for a whole run on a device. It is divided among all looks at all compared times.
 FALSE_ALARMS = 0.01
 TAIL = 0.005  # The probability beyond each end of the confidence interval that is shown.
+MISSES = 0.025  # How often a slowdown of exactly the limit may pass for a small change, in one case and look.
 # Processes often fall into a fast and a slow kind. A few pairs can then all lean one way, with no spread to warn of it.
 FEW_PAIRS = 7
 OBVIOUS = 0.25  # The smallest change that `FEW_PAIRS` or fewer can prove.
@@ -77,19 +78,18 @@ def compare(pairs: Sequence[tuple[float, float]], *, least: float, among: int) -
     )
 
 
-def are_within(changes: Sequence[TimeChange], limit: float) -> list[bool]:
-    """Whether each change is confidently smaller than `limit`, up or down. The cases must be about equally noisy.
+def are_small(changes: Sequence[TimeChange], limit: float) -> list[bool]:
+    """Whether each change is unlikely to be a slowdown of `limit`, and does not look like a speedup of that much.
 
-    A few pairs say little about their own spread, so all cases are used to estimate it. A case whose own spread is more
-    than twice that, which is rarely chance, keeps its own.
+    The cases must be about equally noisy. A few pairs say little about their own spread, so all cases are used to
+    estimate it. A case whose own spread is more than twice that, which is rarely chance, keeps its own.
     """
     freedom = sum(each.pairs - 1 for each in changes)
     pooled = sqrt(fsum(each.spread**2 * (each.pairs - 1) for each in changes) / freedom)
-    reach = _reach(freedom + 1, TAIL) * sqrt(freedom + 1)
+    reach = _reach(freedom + 1, MISSES) * sqrt(freedom + 1)
     errors = ((each.spread if each.spread > 2 * pooled else pooled) / sqrt(each.pairs) for each in changes)
-    return [
-        abs(log1p(each.fraction)) + reach * error < log1p(limit) for each, error in zip(changes, errors, strict=True)
-    ]
+    bound, means = log1p(limit), (log1p(each.fraction) for each in changes)
+    return [-bound < mean < bound - reach * error for mean, error in zip(means, errors, strict=True)]
 
 
 @cache

@@ -12,13 +12,13 @@ from results.model.reports import Clock, Standing
 from results.model.runs import Comparison, Job
 from results.model.tasks import PairedTest, Task
 from results.rules.case_history import counterparts
-from results.rules.time_change import FEW_PAIRS, LOOKS, MIN_PAIRS, TimeChange, are_within, compare, process_time
+from results.rules.time_change import FEW_PAIRS, LOOKS, MIN_PAIRS, TimeChange, are_small, compare, process_time
 
 # A footprint leaves out the tensors' contents. Equal code whose first times are this far apart is timed after all.
 SUSPICIOUS_RATIO = 1.5
 CASES_PER_JOB = 200
 # Host time is so noisy that nearly every case would take all looks to rule out `least_change`. Ruling out this will do.
-SMALL_HOST_CHANGE = 0.08
+SMALL_HOST_CHANGE = 0.10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,7 +186,7 @@ def _with_small_host_change(cases: Sequence[Timing]) -> Iterator[str]:
     hosts = ((case.head, case.clocks.get(Clock.HOST)) for case in cases)
     by_op = group_values((head.case.ops, (head.id, host.change)) for head, host in hosts if host and host.change)
     for own in by_op.values():
-        yield from compress((case for case, _ in own), are_within([change for _, change in own], SMALL_HOST_CHANGE))
+        yield from compress((case for case, _ in own), are_small([change for _, change in own], SMALL_HOST_CHANGE))
 
 
 def _leans_slower(change: TimeChange, pairs: int, rule: TimingRule) -> bool:
