@@ -15,6 +15,7 @@ import select
 import signal
 import socket
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 from . import events, protocol
@@ -25,7 +26,11 @@ PR_SET_CHILD_SUBREAPER = 36
 WATCH_SECONDS = 0.2
 
 
-def serve(commands: socket.socket, ready: protocol.ServerReady) -> tuple[protocol.ForkCommand, list[int]]:
+def serve(
+    commands: socket.socket,
+    ready: protocol.ServerReady,
+    after_fork: Callable[[protocol.ForkCommand], None] | None = None,
+) -> tuple[protocol.ForkCommand, list[int]]:
     """Serves until the socket closes. It returns only in a new child, with the command and its extra open file."""
     try:
         _prctl(PR_SET_CHILD_SUBREAPER, 1)
@@ -46,6 +51,8 @@ def serve(commands: socket.socket, ready: protocol.ServerReady) -> tuple[protoco
                 return fork, files[3:]
             for file in files:
                 os.close(file)
+            if after_fork:
+                after_fork(fork)
             with contextlib.suppress(ChildProcessError):  # Reap the watchers that have ended.
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass

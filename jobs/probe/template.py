@@ -56,7 +56,7 @@ class Template:
     def fork(self, preload: Sequence[str]) -> PytestRequest:
         """Call this after collection. It returns only in a forked process, with the request for that process."""
         if self._request.device.torch_device:
-            _warm_up(preload)
+            warm_up(preload)
         self._patches.close()
         self._is_importing = False
         log, files = os.fstat(events.log), _open_files()
@@ -138,7 +138,7 @@ def _answering(module: Any, answers: Mapping[str, Any]) -> Iterator[None]:
             function.__code__ = code
 
 
-def _warm_up(modules: Sequence[str]) -> None:
+def warm_up(modules: Sequence[str]) -> None:
     """Does once what each fork would otherwise do at its first launch or comparison."""
     for module in modules:
         with contextlib.suppress(Exception):

@@ -35,7 +35,7 @@ def main(events_descriptor: int, cores: list[int], needs_triton: bool, hidden: s
             send(protocol.ProbeFault(f"{sys.executable} cannot import {module.partition('.')[0]}: {error}"))
             os._exit(1)
 
-    fork, files = serve(socket.socket(fileno=os.dup(0)), protocol.ServerReady())
+    fork, files = serve(socket.socket(fileno=os.dup(0)), protocol.ServerReady(), _warm_up_during_check)
     status = 1
     try:
         atexit._clear()
@@ -49,6 +49,14 @@ def main(events_descriptor: int, cores: list[int], needs_triton: bool, hidden: s
             sys.stdout.flush()
             sys.stderr.flush()
         os._exit(status)
+
+
+def _warm_up_during_check(fork: protocol.ForkCommand) -> None:
+    """While a card is checked and the first job is checked out, the zygote has time to do what every child needs."""
+    if isinstance(fork.request, protocol.ObserveRequest) and fork.request.torch_device:
+        from . import pytest_session, template
+
+        template.warm_up(pytest_session.LAZY_MODULES)
 
 
 def _serve_request(fork: protocol.ForkCommand, files: list[int]) -> None:
