@@ -62,7 +62,7 @@ class BenchmarkPlugin:
     def start(self, request: PytestRequest) -> None:
         """Sets up what differs between the forks of a template."""
         self._claims, self.records = request.claims_folder, request.record_benchmarks
-        self._watch = CompileWatch(request.helpers_done_file)
+        self._paired, self._watch = request.paired, CompileWatch(request.helpers_done_file)
         if self.records and self.timer:
             # Our timings of autotuner candidates lie beside the library's own, so that both are trimmed together.
             remember_tuning(f"{request.cache_folder}/kernelfarm-tuning")

@@ -8,17 +8,23 @@ import torch
 
 from .device import HAS_TRITON, synchronize
 from .events import pause_until
+from .protocol import PytestRequest
 
 
 class PairedBarrier:
     """The plugin that pauses the process after collection, until the worker creates `turn_file`."""
 
-    def __init__(self, turn_file: str, torch_device: str) -> None:
-        self._turn_file = turn_file
-        self._device = torch_device
+    def __init__(self) -> None:
+        self._turn_file: str | None = None
+        self._device = "cpu"
+
+    def start(self, request: PytestRequest) -> None:
+        self._turn_file, self._device = request.turn_file, request.device.torch_device or "cpu"
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self) -> None:
+        if not self._turn_file:
+            return
         if self._device != "cpu":
             with contextlib.suppress(Exception):  # Warming up only saves time, so it may fail.
                 self._warm_up()

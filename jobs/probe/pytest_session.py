@@ -54,7 +54,7 @@ def run(request: PytestRequest, files: Sequence[int] = ()) -> None:
     lines = LineRecorder(request) if request.record_lines else None
     collection, reporter = _case_plugins(request, library)
     benchmarks = BenchmarkPlugin(request, collection, reporter.is_source)
-    barrier = card and request.turn_file and PairedBarrier(request.turn_file, card)
+    barrier = PairedBarrier()
     beyond_tests = _beyond_tests(request, library, collection, reporter, margins) if margins else []
     scripts = request.scripts and ScriptPlugin(request, benchmarks)
     plugins = [collection, reporter, benchmarks, scripts, ValidityCheck(library, card), barrier, margins, *beyond_tests]
@@ -81,7 +81,7 @@ def run(request: PytestRequest, files: Sequence[int] = ()) -> None:
             else:
                 tracing.close()
             reporter.start(own, own_lines, own_margins)
-            for plugin in (benchmarks, *beyond_tests):
+            for plugin in (benchmarks, barrier, *beyond_tests):
                 plugin.start(own)
             return own
 

@@ -117,6 +117,7 @@ class SuiteJob:
         ]
         wanted = replace(
             self.with_caches(request, None),
+            paired=None,
             record_margins=not self.task.kind.traits.runs_benchmarks,
             record_lines=any(traits.records_lines for traits in sharing),
         )

@@ -25,9 +25,18 @@ def test_negate(farm_bench):
     farm_bench(lambda: mylib.negate(x), lambda: -x, name="ours")
     farm_bench(lambda: time.sleep(0.002), name="untouched")
 """
-# Only a process of paired timing imports the library itself. The others are forks of a template.
-IMPORTED_BY = "IMPORTED_BY = os.getpid()\n"
-IS_PAIRED_BASE = "'/base/' in __file__ and os.getpid() == IMPORTED_BY"
+# The base's first process measures it alone. All later ones belong to paired timing.
+IS_PAIRED_BASE = """
+import os
+
+def is_paired_base():
+    if "/base/" not in __file__:
+        return False
+    if not os.path.exists(first := "{}/first"):
+        open(first, "w").write(str(os.getpid()))
+    return open(first).read() != str(os.getpid())
+
+"""
 SLOWDOWN = ("slowdown", "negate", "test_speed.py::test_negate::ours", True)
 
 
@@ -123,9 +132,9 @@ def test_a_renamed_test_of_references_and_ops_is_paired_with_its_old_name(librar
     assert found(judge(library, farm)) == [("slowdown", "negate", "test_speed.py::test_new::float32[2]", True)]
 
 
-def test_a_base_that_fails_in_paired_timing_makes_the_run_incomplete(library, farm):
-    library.edit("mylib/negate.py", "import time\n", f"import os, time\n{IMPORTED_BY}")
-    library.edit("mylib/negate.py", "    time.sleep", f"    assert not ({IS_PAIRED_BASE}), 'moved'\n    time.sleep")
+def test_a_base_that_fails_in_paired_timing_makes_the_run_incomplete(library, farm, tmp_path):
+    library.edit("mylib/negate.py", "import time\n", f"import time\n{IS_PAIRED_BASE.format(tmp_path)}")
+    library.edit("mylib/negate.py", "    time.sleep", "    assert not is_paired_base(), 'moved'\n    time.sleep")
     library.commit()
     library.write("mylib/negate.py", NEGATE).set("# Edited.").commit()
     report = judge(library, farm)
@@ -157,8 +166,8 @@ def test_a_pair_on_a_throttled_card_is_discarded_and_repeated(library, tmp_path,
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nrm '{hot}' && echo 0x20, 0, 0\nexit 0\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    heat = f"    if {IS_PAIRED_BASE} and not os.path.exists('{done}'): open('{hot}', 'w'), open('{done}', 'w')\n"
-    library.edit("benchmarks/test_speed.py", "@pytest", f"{IMPORTED_BY}@pytest")
+    heat = f"    if is_paired_base() and not os.path.exists('{done}'): open('{hot}', 'w'), open('{done}', 'w')\n"
+    library.edit("benchmarks/test_speed.py", "@pytest", f"{IS_PAIRED_BASE.format(tmp_path)}@pytest")
     library.edit("benchmarks/test_speed.py", "    x = ", f"{heat}    x = ").commit()
     slow_down(library)
     slot = cpu_slot()
