@@ -48,6 +48,24 @@ def add_noise(x, out, size, seed):
     tl.store(out + at, tl.load(x + at, mask=at < size) * 2 + (tl.rand(seed, at) < 0), mask=at < size)
 
 tuned = triton.autotune([triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 16})], key=[])(scale)
+
+class OwnTuner(triton.runtime.autotuner.Autotuner):
+    def run(self, *args, **kwargs):
+        return self.fn.run(*args, **kwargs, **self.configs[0].all_kwargs())
+
+class Remembering(triton.runtime.KernelInterface):
+    def __init__(self, fn):
+        self.fn, self.winner = fn, fn.configs[0]
+
+    def run(self, *args, **kwargs):
+        return self.fn.fn.run(*args, **kwargs, **self.winner.all_kwargs())
+
+@Remembering
+@lambda kernel: OwnTuner(kernel, kernel.arg_names, tuned.configs, [], None, None)
+@triton.jit
+def remembered(x, out, size, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, tl.load(x + at, mask=at < size) * 2, mask=at < size)
 """
 LAYOUTS = {"transposed", "sliced", "padded", "expanded"}
 # Each op doubles a matrix and passes its test. With it are the variations in which it must be reported.
@@ -69,6 +87,7 @@ FAULTS = {
         "x = x.contiguous(); out = x * 0; tuned[(triton.cdiv(x.numel(), 64),)](x, out, x.numel(), 2); return out",
         {"autotuning"},
     ),
+    "own_tuner": ("x = x.contiguous(); out = x * 0; remembered[(1,)](x, out, x.numel()); return out", {"autotuning"}),
     "raises": ("return right(x.view(-1)).view(x.shape)", {"transposed", "padded", "expanded"}),
     "crashes": ("return right(x) if x.stride(1) != 2 else os.abort()", {"sliced"}),
 }

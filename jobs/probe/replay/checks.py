@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from unittest import mock
 
 import torch
 
 from ..device import HAS_TRITON, card_module
 from ..protocol import ProbeTensor
+from .candidates import Candidates
 from .differences import Difference, difference, differing
 from .operands import NotReplayable
 from .subject import GRAD, Subject
@@ -39,13 +39,6 @@ class Fresh(torch.overrides.TorchFunctionMode):  # Fills each empty tensor, and 
             memory.resize_(memory.nbytes() + {GUARD})
             self.guards.append(result.new_zeros(0, dtype=torch.uint8).set_(memory).fill_(self.byte)[-{GUARD}:])
         return result"""
-ONE_CANDIDATE = """\
-from unittest import mock
-from triton.runtime.autotuner import Autotuner
-def run(tuner, /, *args, original=Autotuner.run, **kwargs):
-    chosen = [config for config in tuner.configs if str(config) == {config!r}]
-    with mock.patch.object(tuner, "configs", chosen[:1] or tuner.configs):
-        return original(tuner, *args, **kwargs)"""
 
 
 @dataclass(frozen=True)
@@ -217,12 +210,18 @@ class Checks:
         return self._mismatch(f"is wrong with {names} {layout}", found, LAYOUTS[layout].cause, first, second)
 
     def autotuning(self) -> Mismatch | None:
-        if not (HAS_TRITON and (candidates := self._candidates())):
+        candidates = Candidates(self.subject) if HAS_TRITON else None
+        configs, tuned = candidates.find() if candidates else ([], [])
+        if not (candidates and configs):
             raise NotReplayable("it does not use Triton's autotuner")
         self._require_steady()
-        for config in candidates:
-            second = f"{ONE_CANDIDATE.format(config=config)}\nwith mock.patch.object(Autotuner, 'run', run):\n"
-            second += "    got = call(*inputs())"
+        if (
+            candidates.skips_a_cache
+            and differing(self.subject, tuned, self.subject.wanted(self._plain)) - self._unsteady
+        ):
+            raise NotReplayable("the library's wrapper around the autotuner changes the result")
+        for config in configs:
+            second = candidates.source(config)
             try:
                 variables = self._vary(self._plain, second)
             except Exception as error:
@@ -233,24 +232,6 @@ class Checks:
                 cause = "Another card may pick that candidate. The grid or a mask probably assumes one block size."
                 return self._mismatch(f"differs under the candidate ({config})", found, cause, self._plain, second)
         return None
-
-    def _candidates(self) -> list[str]:
-        """The configurations that the autotuner may pick, and that it does not rule out for any of the launches."""
-        from triton.runtime.autotuner import Autotuner
-
-        original, allowed, pruned = Autotuner.run, {}, set()
-
-        def run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if len(tuner.configs) > 1:
-                tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-                own = dict.fromkeys(map(str, tuner.prune_configs(kwargs)))
-                allowed.update(own)
-                pruned.update(set(map(str, tuner.configs)).difference(own))
-            return original(tuner, *args, **kwargs)
-
-        with mock.patch.object(Autotuner, "run", run):
-            self.subject.run("call(*inputs())")
-        return [config for config in allowed if config not in pruned]
 
     def huge(self) -> Mismatch | None:
         """If repeating the rows of the operands repeats the rows of the result, it must do so at any size."""

@@ -43,6 +43,7 @@ class Subject:
             raise NotReplayable(f"the call fails outside its test ({describe_error(error)})") from error
         if not launches.launched():
             raise NotReplayable("the call launches no kernel")
+        self.kernels = kernels  # The Python functions of those that it launches.
         names = set().union(*map(_names_used, kernels))
         self.has_atomics = any(name.startswith("atomic_") for name in names)
         self.is_random = states != self._random_states() or any(re.match("rand|philox", name) for name in names)
