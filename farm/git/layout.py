@@ -20,6 +20,10 @@ HOUSEKEEPING = re.compile(
 )
 # Files that decide what pytest runs, and how.
 PYTEST_SETTINGS = re.compile(r"(^|/)(\.?pytest\.(ini|toml)|pyproject\.toml|tox\.ini|setup\.cfg)$")
+# Files that say how the library is installed. Jobs never install it, so only a build or code that reads them uses them.
+PACKAGING = re.compile(
+    r"setup\.py|MANIFEST\.in|requirements[\w.-]*\.txt|(uv|poetry|pdm)\.lock|pyproject\.toml|setup\.cfg"
+)
 TESTING = re.compile(r"(^|/)testing(/|\.py$)")  # Test helpers inside a package, like `torch.testing`.
 
 
@@ -75,6 +79,10 @@ class Layout:
         is_used = is_inside(path, [place for place in self.settings.source + self._suites if place != "."])
         return bool(HOUSEKEEPING.search(path)) and not is_used
 
+    def is_packaging(self, path: str) -> bool:
+        """Whether a file matters only for installing the library, apart from any settings for pytest in it."""
+        return bool(PACKAGING.fullmatch(path))
+
     def is_ignored(self, path: str) -> bool:
         """The settings file itself is never ignored, because later changes to it would then go untested."""
         return path != FILE_NAME and matches_patterns(path, self.settings.ignore)
@@ -85,7 +93,8 @@ class Layout:
             return None
         if self.settings.vendor_folder:
             before, _, after = self.settings.vendor_folder.partition("{vendor}")
-            match = re.match(f"{re.escape(before)}([a-z0-9]+){re.escape(after)}(/|$)", path)
+            before, after = (".*".join(map(re.escape, part.split("*"))) for part in (before, after))
+            match = re.match(f"{before}([a-z0-9]+){after}(/|$)", path)
             return match[1] if match else None
         # Look for a vendor's name, like `_iluvatar/` or `arm.py`, but not in the path of the source folder itself.
         home = min((place for place in self.settings.source if is_inside(path, [place])), key=len, default="")

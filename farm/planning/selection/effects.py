@@ -22,7 +22,7 @@ class Effects:
             # `settings.set(9)` may change its object, and `torch.manual_seed(0)` another package.
             subject = [] if any(map(graph.ops_named, unit.labels)) else [(path, unit.chains[0])]
             writes += [write for write in subject if self._holds_state(write)]
-            self._new += [(path, unit.chains[0])]
+            self._new += [] if node in graph.registrations else [(path, unit.chains[0])]
         # Calls from a top-level statement run at import, so follow them to any depth. For a function, follow only
         # the calls that changed, and only one step: the others were there before, and did no harm.
         called = list(self._writes_of_callees(path, _differing(before, after, "chains"), deep=is_statement))
@@ -46,12 +46,7 @@ class Effects:
         return next((chain[0].rpartition(":")[2] for path, chain in self._new if self._is_foreign(path, chain)), None)
 
     def _resolve(self, write: Write) -> Node | None:
-        """The definition that a name refers to, following imports."""
-        node = next(reversed(list(self._graph.names.walk(*write))), None)
-        seen = set()
-        while node and node not in seen and (unit := self._graph.unit(node)) and unit.kind == IMPORT:
-            seen.add(node)
-            node = next(reversed(list(self._graph.names.walk(node[0], imported(unit)))), None)
+        node = self._graph.names.definition(*write)
         return (node[0], MODULE) if node and node[1] == WHOLE else node
 
     def _holds_state(self, write: Write) -> bool:

@@ -18,6 +18,8 @@ from farm.planning.selection.names import MODULE, WHOLE, Names, Node, imported
 from farm.planning.selection.outline import AUTOUSE, EFFECT, ENTRY, FUNCTION, IMPORT, KERNEL, TABLE, Outline, Unit
 from farm.planning.selection.references import OWN_MODULE
 from farm.planning.selection.scripts import script_ops
+from farm.planning.selection.references import OWN_MODULE, OWN_NAMES
+from farm.planning.selection.registrations import Registrations
 from farm.planning.selection.tests import UNKNOWN_OP, find_tests
 from jobs.probe.ops import final_names
 from results.model.grouping import group_values
@@ -99,7 +101,10 @@ class Graph:
             for name, unit in whole.units.items():
                 self._link((path, name), unit)
         self._link_modules_as_values()
+        self._link_computed_exports()
         self._link_imported_names()
+        # The statements like `backends.register(Fast())`, each with the units that can call what it registers.
+        self.registrations = dict(Registrations(files, self.names, self.direct_users).affected(self._suite))
         unread = list(self._link_loaders())
         self._link_registry_readers()
         self._readers = cache(self._find_readers)
@@ -186,6 +191,8 @@ class Graph:
         unit = self.unit(node)
         if name == MODULE:
             yield from ((path, other) for other in self._nodes_in[path])
+        elif node in self.registrations and not self.ops_at(node):
+            yield from self.registrations[node]
         elif unit and unit.kind == EFFECT and not self.ops_at(node):  # `register("add", add)` affects only add.
             yield path, MODULE
         elif unit and unit.kind == ENTRY and self.is_registry(node):
@@ -265,9 +272,20 @@ class Graph:
                 else:
                     self._use((path, name), user)
 
+    def _link_computed_exports(self) -> None:
+        """A package that assigns to `globals()` may export or override any name that its subpackages export."""
+        packages = [path for path in self.files.keys() - self._suite if path.endswith("/__init__.py")]
+        for package in packages:
+            if any(OWN_NAMES in unit.chains for unit in self.files[package].units.values()):
+                for inner in packages:
+                    if inner != package and inner.startswith(package.removesuffix("__init__.py")):
+                        for path, name in self._everything_in(inner, set()):
+                            if (package, name) in self._users and not name.startswith("_"):
+                                self._use((path, name), (package, name))
+
     def _link_loaders(self) -> Iterator[Node]:
         """Links code that loads a module by name to everything in it. Yields the loaders whose module is unknown."""
-        for user, module in list(loaded_modules(self.files, self.packages, self._direct_users)):
+        for user, module in list(loaded_modules(self.files, self.packages, self.direct_users)):
             for used in self._everything_in(module, set()) if module else ():
                 self._use(used, user)
             if not module and user[0] not in self._suite:  # Tests do this only to see what is installed.
@@ -303,18 +321,27 @@ class Graph:
                 sources = [(used[0], used[1] + bracket + key) for used in self.names.walk(path, imported(whole))]
             elif whole and whole.kind != TABLE:
                 sources = [(path, name)]
+            elif not (whole or sources) and self._provides_on_demand(path, name):
+                sources = [(path, "__getattr__")]
             for used in sources:
                 pending += [] if used in self._users else [used]
                 self._use(used, node)
 
+    def _provides_on_demand(self, path: str, name: str) -> bool:
+        """Whether a module's `__getattr__` may provide this name. If the file lists such names, it must be one."""
+        if not self.unit((path, "__getattr__")) or self.names.is_module(path, name):
+            return False
+        words = set(self.files[path].words).difference(self.files[path].exports or ())
+        return name in self.files[path].words or not any((path, word) in self._users for word in words)
+
     def _link_registry_readers(self) -> None:
         for path, table in self._registries:
-            readers = {user for user in self._direct_users((path, table)) if user[0] in self._suite}
+            readers = {user for user in self.direct_users((path, table)) if user[0] in self._suite}
             for name in self.files[path].units if readers else ():
                 if name.startswith(f"{table}["):
                     self._dynamic_users[path, name] |= readers
 
-    def _direct_users(self, node: Node) -> set[Node]:
+    def direct_users(self, node: Node) -> set[Node]:
         """The units that use a name directly. Imports of the name are followed, and are not included."""
         found, pending, seen = set(), [node], {node}
         while pending:

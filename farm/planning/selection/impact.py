@@ -4,6 +4,7 @@ To "place" a change is to find its ops. A change that cannot be placed selects e
 """
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,9 +14,11 @@ from farm.planning.selection.graph import FEW_OPS, Graph, Reach, op_name
 from farm.planning.selection.names import MODULE, Node, imported
 from farm.planning.selection.outline import CLASS, EFFECT, ENTRY, FUNCTION, IMPORT, MAIN, TABLE, Outline, Unit
 from farm.planning.selection.tests import UNKNOWN_OP
+from results.model.settings import is_inside
 
 FAR = 10**6  # Reasons ranked at or just below this come after all reasons that the graph gives.
 GUESS = (FAR - 1, 0)  # The rank of an op that is selected only because it looks something up by a computed name.
+VERSION = re.compile(r"__version(_info|_tuple)?__|VERSION")  # If nothing visibly uses it, it is only for packaging.
 LOADED = "<loaded>"  # A pseudo-name in observations: earlier runs saw an op open this file, or import it by name.
 
 
@@ -46,6 +49,7 @@ class ChangedFile:
     keys: frozenset[str] | None = None  # For a data file: the keys of the changed entries.
     all_keys: frozenset[str] = frozenset()
     is_op_list: bool = False
+    is_packaging: bool = False  # Only the way that the library is installed has changed.
 
     @property
     def is_empty(self) -> bool:
@@ -103,6 +107,8 @@ class Placer:
                 continue
             if change.outlines:
                 self._place_python(change.path, *change.outlines)
+            elif change.is_packaging:
+                self._select(self._reach(self.graph.using_string(change.path)), Trigger(change.path))
             elif change.keys is not None:
                 self._place_keys(change, change.keys)
             else:
@@ -163,19 +169,31 @@ class Placer:
         unit, trigger = graph.unit(node), Trigger(path, _describe(name))
         if unit and unit.kind == TABLE and graph.is_registry(node):
             return True  # The registry's changed entries are placed one by one.
-        if self._select(self._reach([node]), trigger):
+        if self._select(self._reach([node]), trigger) or VERSION.fullmatch(name):
             return True
         if unit and unit.kind == TABLE:  # The table is only read by key, so placing its entries is enough.
             return any(other.startswith(f"{name}[") for other in graph.files[path].units)
         if unit and unit.kind == ENTRY:
             table = path, name.partition("[")[0]
             return self._place_key(path, unit.labels[0], trigger) or self._select(self._reach([table]), trigger)
-        if unit and unit.kind == IMPORT:
+        if unit and unit.kind == IMPORT and not self._imports_a_helper(node, unit):
             return any(
                 target != path and self._place_file(target, trigger)
                 for target, _ in graph.names.walk(path, imported(unit))
             )
         return False
+
+    def _imports_a_helper(self, node: Node, unit: Unit) -> bool:
+        """Whether an import only takes a name that other files use already, so that their ops are not affected.
+
+        Any other unused import may be there for its module's side effects, or to export part of a package.
+        """
+        graph, (folder, file) = self.graph, posixpath.split(node[0])
+        helper = graph.names.definition(node[0], imported(unit))
+        if not (helper and graph.unit(helper)) or file == "conftest.py":
+            return False
+        is_export = file == "__init__.py" and is_inside(helper[0], [folder])
+        return not is_export and any(user[0] not in (node[0], helper[0]) for user in graph.direct_users(helper))
 
     def _place_file(self, path: str, trigger: Trigger) -> bool:
         """Selects the ops that use anything in the file, and the op that the file is named after."""

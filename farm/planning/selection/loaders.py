@@ -32,10 +32,25 @@ def loaded_modules(
                 texts = list(_texts_in_reach(unit, outline))
                 found += named((path, name), texts)
                 for file, caller in callers((path, name)):
-                    found += named((file, caller), getattr(files[file].units.get(caller), "strings", ()))
+                    given = getattr(files[file].units.get(caller), "strings", ())
+                    found += named((file, caller), _completed(given, texts, own))
                 if ANY_MODULE in unit.loads and not found and _may_load_from(own, texts, outline):
                     yield (path, name), None
             yield from found
+
+
+def _completed(given: Iterable[str], texts: list[str], packages: set[str]) -> Iterator[str]:
+    """The modules that a loader may load when it is given these strings.
+
+    If it builds names like `f"mylib.ops.{name}.backends"`, then "add" does not stand for just any file add.py.
+    """
+    starts = [text for text in texts if text.endswith(".") and text.partition(".")[0] in packages]
+    ends = ["", *(text for text in texts if text.startswith(".") and text != ".")]
+    is_nested = "." in texts  # As in `f"mylib.{group}.{name}"`.
+    for text in given:
+        if not starts or is_nested or "." in text:
+            yield text
+        yield from (start + text + end for start in starts for end in ends)
 
 
 def _stem(path: str) -> str:

@@ -53,6 +53,19 @@ class Names:
         if module:
             yield module, WHOLE
 
+    def definition(self, path: str, chain: Chain) -> Node | None:
+        """The definition that a name refers to, following imports. None if it is outside the library."""
+        node, seen = next(reversed(list(self.walk(path, chain))), None), set()
+        while node and node not in seen and node[0] in self._files:
+            seen.add(node)
+            if not (unit := self._files[node[0]].units.get(node[1])) or unit.kind != IMPORT:
+                break
+            node = next(reversed(list(self.walk(node[0], imported(unit)))), None)
+        return node
+
+    def is_module(self, path: str, name: str) -> bool:
+        return bool(self._module_named(path, name, 0))
+
     def star_source(self, path: str, name: str, hops: int = 0) -> str | None:
         """The module from which `import *` brings a name."""
         for star in reversed(self._files[path].stars) if path in self._files and hops < MAX_HOPS else ():

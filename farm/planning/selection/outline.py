@@ -17,6 +17,8 @@ FUNCTION, KERNEL, CLASS, VALUE, IMPORT, TABLE, ENTRY, EFFECT = (
 )
 AUTOUSE = "<autouse>"
 MAIN = "<main>"  # The block under `if __name__ == "__main__"`, which runs only in a benchmark script.
+REGISTER = "register"  # How the name of a method begins that stores its arguments for later.
+ON_RESULT = "()"  # In a statement's first chain, this follows a method that is called on the result of a call.
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -33,6 +35,7 @@ class Unit(NamedTuple):
     writes: tuple[Chain, ...] = ()  # What it assigns to or changes in place, besides its own local names.
     loads: tuple[str, ...] = ()  # The modules that it loads by name. See `ANY_MODULE`.
     texts: tuple[str, ...] = ()  # Its strings that could name a module, if its file loads any by name.
+    arguments: tuple[Chain, ...] = ()  # For a statement that is a call: the name that each positional argument is.
 
 
 class Outline(NamedTuple):
@@ -122,12 +125,14 @@ class _Splitter:
                 self._add(name, VALUE, [node, *conditions])
         else:
             call = value if isinstance(node, ast.Expr) and isinstance(value, ast.Call) else None
-            subject = chain_of(call.func) if call else chains[0] if chains else ()
+            subject = _callee(call) if call else chains[0] if chains else ()
             if subject[:1] == ("__all__",):
                 self._exports = ["*"]
             labels = [text for text in map(text_of, call.args[:1]) if text] if call else []
             name = f"<{_digest(ast.dump(node).encode()).hex()}>"
             self._add(name, EFFECT, [node, *conditions], labels=labels, first=subject or ("",))
+            if call:
+                self._units[name] = self._units[name]._replace(arguments=tuple(map(chain_of, call.args)))
 
     def _is_own(self, name: str) -> bool:
         return name in self._units and self._units[name].kind != IMPORT
@@ -157,6 +162,13 @@ class _Splitter:
         )
         self._order.append(unit.digest)
         self._units[name] = merged(self._units[name], unit) if name in self._units else unit
+
+
+def _callee(call: ast.Call) -> Chain:
+    method = call.func
+    if isinstance(method, ast.Attribute) and isinstance(method.value, ast.Call) and method.attr.startswith(REGISTER):
+        return (*maker, method.attr + ON_RESULT) if (maker := chain_of(method.value.func)) else ()
+    return chain_of(method)
 
 
 def _is_main(test: ast.expr) -> bool:

@@ -10,10 +10,12 @@ Chain = tuple[str, ...]
 ANY_MODULE = "*"  # In `loads`, this stands for a module whose name is computed.
 ANY_FILE = "/"  # In `loads`, this stands for a module whose path is computed. Most such modules are generated code.
 OWN_MODULE: Chain = ("globals()",)  # Marks code that looks up the names of its own file through `globals()`.
+OWN_NAMES: Chain = ("globals()[]",)  # Marks code that defines names in its own file through `globals()`.
+IN_METHOD = "<method>"  # Among the guards of an import, this says that the import is inside a method.
 IMPORTERS = ("import_module", "__import__", "run_module", "find_spec")
 FILE_LOADERS = ("spec_from_file_location", "SourceFileLoader", "run_path")
 MUTATORS = ("update", "append", "extend", "insert", "setdefault", "pop", "clear", "remove", "add", "discard")
-DATA_FILE = re.compile(r"[\w.-]+\.(json|ya?ml|toml)$")
+DATA_FILE = re.compile(r"[\w.-]+\.(json|ya?ml|toml)$|\b(setup\.(py|cfg)|MANIFEST\.in|requirements[\w.-]*\.txt)$")
 
 
 class References:
@@ -28,6 +30,7 @@ class References:
         self.texts: set[str] = set()  # All strings that could name a module.
         self.loads: set[str] = set()  # The modules that it loads by name.
         self._imported: dict[str, Chain] = {}  # The names that are imported inside a function.
+        self._results: set[ast.AST] = set()  # Expressions whose value is stored, passed on or computed with.
         for node in nodes:
             self._visit(node)
         self.chains, self.writes = (
@@ -39,6 +42,8 @@ class References:
         if isinstance(node, ast.Constant):
             self._note_text(text_of(node) or "")
             return
+        if isinstance(node, ast.Assign | ast.Call | ast.BinOp | ast.keyword):
+            self._results.update(ast.iter_child_nodes(node))
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
             self.writes.append(_container(node))
         elif isinstance(node, ast.Global):
@@ -49,7 +54,8 @@ class References:
             self._note_effects(node)
         owner = node.value if isinstance(node, ast.Subscript | ast.Attribute) else None
         if isinstance(owner, ast.Call) and chain_of(owner.func) == ("globals",):
-            self.chains.append(OWN_MODULE)
+            is_store = not isinstance(getattr(node, "ctx", None), ast.Load) or getattr(node, "attr", "") == "update"
+            self.chains.append(OWN_NAMES if is_store else OWN_MODULE)
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and (chain := chain_of(node)):
             self.chains.append(chain)
             self.loads.update(key[1:-1] for key in chain[2:3] if chain[:2] == ("sys", "modules") and key[0] == "[")
@@ -94,7 +100,9 @@ class References:
         elif called in (("setattr",), ("delattr",)) and first:
             self.writes.append(_spelled_attribute(node) or chain_of(first))
         elif called[-1] in MUTATORS and called[:-1] and called[-2] not in ("torch", "tl", "np", "operator", "os"):
-            self.writes.append(called[:-1])
+            # Most of these methods return nothing. So in `total = ct.add(a, b)`, `ct` is a module with a function.
+            if node not in self._results or called[-1] in ("pop", "setdefault") or len(called) > 2:
+                self.writes.append(called[:-1])
         elif len(called) == 2 and called[0] == "torch" and called[1].startswith(("set_", "use_")):
             self.writes.append(called)
 
@@ -161,7 +169,8 @@ def imports(node: ast.AST, guards: tuple[str, ...] = ()) -> Iterator[tuple[Chain
     for field in ("body", "orelse", "finalbody", "handlers", "cases"):
         own = _tested_for(node.test) if isinstance(node, ast.If) and field == "body" else ()
         for child in children if isinstance(children := getattr(node, field, None), list) else ():
-            yield from imports(child, guards + own)
+            is_method = isinstance(node, ast.ClassDef) and isinstance(child, ast.FunctionDef)
+            yield from imports(child, guards + own + (IN_METHOD,) * is_method)
 
 
 def _tested_for(test: ast.expr) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from farm.planning.selection.impact import LOADED, ChangedFile, Impact, Placer
 from farm.planning.selection.names import Names, Node
 from farm.planning.selection.outline import Outline, merged
 from farm.planning.selection.outline_cache import load_outlines
+from farm.planning.selection.packaging import pytest_part
 from farm.planning.selection.shared_vendor_files import borrowed_files
 from results.model.settings import Settings
 from results.model.tasks import TreeEntry
@@ -139,10 +140,13 @@ class Selector:
             was, now = (read_op_list(self.repository, tree, self.root, self.settings) for tree in (base, head))
             keys = frozenset(op for op in was.keys() | now.keys() if was.get(op) != now.get(op))
             return ChangedFile(path=path, keys=keys if now else None, is_op_list=True)
+        contents = self.repository.blobs([entry.blob for entry in entries if entry])
+        versions = [contents[entry.blob] if entry else None for entry in entries]
+        if self._layout.is_packaging(path) and pytest_part(path, versions[0]) == pytest_part(path, versions[1]):
+            return ChangedFile(path=path, is_packaging=True)
         if posixpath.basename(path) in (FILE_NAME, "pyproject.toml", "pytest.toml"):
             return ChangedFile(path=path)
-        contents = self.repository.blobs([entry.blob for entry in entries if entry])
-        changed = changed_keys(path, *(contents[entry.blob] if entry else None for entry in entries))
+        changed = changed_keys(path, *versions)
         if changed is None:
             return ChangedFile(path=path)
         last = changed_keys(path, None, contents[next(filter(None, reversed(entries))).blob]) or ()
