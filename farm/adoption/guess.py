@@ -4,18 +4,22 @@ import json
 import posixpath
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from farm.adoption.comparators import find_comparators
+from farm.adoption.op_names import guess_op_names
 from farm.adoption.packaging_files import PROJECT_FILES, declared_packages, declared_test_paths
 from farm.adoption.scripts import FoundScripts, find_scripts
+from farm.adoption.unused_files import guess_ignore, guess_vendor_folder
+from farm.config.library_file import parse
 from farm.config.presets import PRESETS
 from farm.errors import BadInput
 from jobs.probe.library_imports import CONTAINERS
 from jobs.probe.ops import NOT_OPS, TEST_FILE, markers_in_text
-from results.model.settings import is_inside
+from results.model.settings import Settings, is_inside
 
 SUITE_FOLDER = re.compile(r"tests?|testing|bench(marks?|es)?|perf")
 NOT_SOURCE = (
@@ -31,6 +35,24 @@ def guess(root: Path, files: list[str]) -> str:
         if f"{preset.settings['source'][0]}/__init__.py" in files:
             return f'preset = "{name}"\n'
     python = _own_python_files(root, files)
+    text = _layout_settings(root, python)
+    return text + _selection_settings(root, files, python, parse(text.encode(), "the guessed settings"))
+
+
+def _selection_settings(root: Path, files: list[str], python: list[str], settings: Settings) -> str:
+    """The settings that keep a change from selecting more than it can affect."""
+    settings = replace(settings, vendor_folder=guess_vendor_folder(python, settings.source))
+    op_names, ignore_ops = guess_op_names(root, python, settings) if settings.ops == "file" else ({}, [])
+    lines = [
+        setting("vendor_folder", settings.vendor_folder),
+        setting("ignore", guess_ignore(root, files, settings), "no source or test mentions these"),
+        setting("ignore_ops", ignore_ops, "tests of the whole library, which never run"),
+        *(setting(f"op_names.{op}", names) for op, names in op_names.items()),
+    ]
+    return "".join(lines)
+
+
+def _layout_settings(root: Path, python: list[str]) -> str:
     texts = {path: (root / path).read_text(errors="replace") for path in python if TEST_FILE.search(path)}
     tests, benchmarks = _suites(root, texts)
     source = _source(root, python, tests + benchmarks)

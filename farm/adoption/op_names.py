@@ -20,6 +20,7 @@ NO_OP_WORDS = frozenset(
         *("model", "models", "package", "patch", "registry", "release", "util", "utilities", "utils", "version"),
     }
 )
+PLAIN = re.compile(r"\w{1,200}", re.ASCII)  # Such a name needs no quotes as a key, and is not a pattern.
 FEW_FILES = 5  # A test that depends on the kernels of more files than this is a test of the whole library.
 
 
@@ -46,12 +47,12 @@ def guess_op_names(root: Path, python: list[str], settings: Settings) -> tuple[d
     if no_ops == names:  # A small library may have all its tests in test_api.py.
         return {}, []
     files_used = _kernel_files_used(root, python, layout) if no_ops else Counter()
-    ignored = {name for name in no_ops if files_used[name] > FEW_FILES}
+    ignored = {name for name in no_ops if files_used[name] > FEW_FILES and PLAIN.fullmatch(name)}
     ops = names - no_ops
     renamed = {name: bare_name(_variant_of(name, ops, modules)) for name in ops} | dict.fromkeys(
         no_ops - ignored, OTHER
     )
-    merged = group_values((new, old) for old, new in sorted(renamed.items()) if new != old)
+    merged = group_values((new, old) for old, new in sorted(renamed.items()) if new != old and PLAIN.fullmatch(old))
     return dict(sorted(merged.items())), sorted(ignored)
 
 

@@ -1,13 +1,17 @@
 """Guesses `ignore` and `vendor_folder`, which say whose changes need no run, or none on most devices."""
 
+import ast
+import contextlib
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+import warnings
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from farm.adoption.packaging_files import PROJECT_FILES
 from farm.config.library_file import FILE_NAME
 from farm.git.layout import PYTEST_SETTINGS, Layout
+from farm.planning.selection.references import text_of
 from jobs.machines.vendors import VENDORS
 from results.model.settings import Settings, is_inside
 
@@ -24,24 +28,22 @@ def guess_ignore(root: Path, files: list[str], settings: Settings) -> list[str]:
     Without this setting, a change to any of them would select every op.
     """
     layout, used = Layout(settings), settings.source + settings.tests + settings.benchmarks
-    beside = {place: [path for path in files if is_inside(path, [place])] for place in _beside(files, used)}
-    code = [path for path in files if path.endswith(".py") and (is_inside(path, used) or layout.is_suite(path))]
-    texts = {path: (root / path).read_text(errors="replace") for path in code if (root / path).is_file()}
-    of_pytest = _pytest_sections(root, files)
+    beside = {place: [path for path in files if is_inside(path, [place])] for place in set(_beside(files, used))}
+    pending = [
+        path for path in files if is_inside(path, used) or layout.is_suite(path) or PYTEST_SETTINGS.fullmatch(path)
+    ]
     unused = dict(beside)
-    while True:  # What a mentioned folder's code mentions is in use too.
-        text = "\n".join([of_pytest, *texts.values()])
-        without_benchmarks = "\n".join([of_pytest, *(texts[path] for path in texts if not layout.is_benchmark(path))])
+    while pending:  # What a mentioned folder's code mentions is in use too.
+        mentions = {path: set(_mentions(root / path)) for path in pending if (root / path).is_file()}
+        by_any = set().union(*mentions.values())
+        by_tests = set().union(*(mentions[path] for path in mentions if not layout.is_benchmark(path)))
         mentioned = [
             place
             for place, own in unused.items()
             # Benchmarks mention the folder in which they save their results.
-            if _mentions(without_benchmarks if all(map(RESULTS.search, own)) else text, place, own)
+            if not (by_tests if all(map(RESULTS.search, own)) else by_any).isdisjoint(_spellings(place, own))
         ]
-        if not mentioned:
-            break
-        more = (path for place in mentioned for path in unused.pop(place) if path.endswith(".py"))
-        texts = {path: (root / path).read_text(errors="replace") for path in more if (root / path).is_file()}
+        pending = [path for place in mentioned for path in unused.pop(place) if path.endswith(".py")]
     return sorted(
         place
         for place, own in unused.items()
@@ -60,32 +62,40 @@ def _beside(files: list[str], used: tuple[str, ...]) -> Iterator[str]:
         yield next((folder for folder in folders if folder not in holding), path)
 
 
-def _pytest_sections(root: Path, files: list[str]) -> str:
-    texts = (
-        (root / path).read_text(errors="replace")
-        for path in files
-        if PYTEST_SETTINGS.fullmatch(path) and (root / path).is_file()
-    )
-    sections = (section for text in texts for section in re.split(r"^\[", text, flags=re.MULTILINE))
-    # Quoting each word lets an unquoted path in an INI file count as a mention.
-    return " ".join(f'"{word}"' for each in sections if "pytest" in each.partition("]")[0] for word in each.split())
+def _mentions(file: Path) -> Iterator[str]:
+    """What a file may refer to: modules as `name.`, folders in paths as `name/`, and any other name as it is."""
+    if file.suffix == ".py":
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
+            nodes = list(ast.walk(ast.parse(file.read_bytes())))
+            docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+            for node in nodes:
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
+                    yield from (f"{part}." for name in names for part in name.split("."))
+                elif node not in docstrings and (words := (text_of(node) or "").split()):
+                    # In a sentence or a command line, only a path counts.
+                    yield from _parts(word for word in words if len(words) == 1 or re.search(r"/|\w\.\w", word))
+    elif PYTEST_SETTINGS.fullmatch(file.name):
+        for section in re.split(r"^\[", file.read_text(errors="replace"), flags=re.MULTILINE):
+            yield from _parts(re.findall(r"[\w./-]+", section) if "pytest" in section.partition("]")[0] else ())
 
 
-def _mentions(text: str, place: str, own: list[str]) -> bool:
-    """Whether code may import this file or folder, or has it in a path."""
+def _parts(words: Iterable[str]) -> Iterator[str]:
+    for word in words:
+        *folders, last = word.strip("`'\"(),:;").split("/")
+        yield from (last, f"{last.partition('.')[0]}.", *(f"{folder}/" for folder in folders))
+
+
+def _spellings(place: str, own: list[str]) -> list[str]:
     name = posixpath.basename(place)
     # A nested project is imported from where it is installed, so only a path leads into its folder.
-    is_project = any(f"{place}/{file}" in own for file in PROJECT_FILES)
-    module = re.escape(name.removesuffix(".py"))
-    patterns = [rf"""["'/]{re.escape(name)}/""" if is_project else rf"""["'/]{re.escape(name)}["'/]"""]
-    if not is_project and any(path.endswith(".py") for path in own):
-        dotted = re.escape(place.removesuffix(".py").replace("/", "."))
-        patterns.append(rf"""(\bfrom\s+\.*|\bimport\s+([\w.]+,\s*)*|["'])({module}|{dotted})(\b(?<!\.)[\s.,"']|$)""")
-    return name.removesuffix(".py") in text and any(re.search(pattern, text) for pattern in patterns)
+    if any(f"{place}/{file}" in own for file in PROJECT_FILES):
+        return [f"{name}/"]
+    return [name, f"{name}/", *([f"{name.removesuffix('.py')}."] if any(path.endswith(".py") for path in own) else [])]
 
 
 def guess_vendor_folder(python: list[str], source: Collection[str]) -> str | None:
-    """A pattern for folders like `backends/_ascend`. Built-in vendors are recognised without it, so it needs another."""
+    """A pattern for folders like `backends/_ascend`, unless they are all built-in vendors', which need no setting."""
     found: dict[str, set[str]] = {}
     for path in (path for path in python if is_inside(path, source)):
         folders = path.split("/")[:-1]

@@ -9,6 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+import typer
+
+from farm.adoption.trial import try_library
 from farm.cli.common import options
 from farm.cli.common.options import option
 from farm.config.farm_file import LibraryConfig, read_farm_config
@@ -35,14 +38,16 @@ def doctor(
     broker: options.BrokerUrl = None,
     farm: Annotated[Path | None, option("Also check the outside services that this farm.toml names.", "FILE")] = None,
     as_json: options.Json = False,
-) -> None:
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if there is a problem.")] = False,
+) -> int:
     services = _services(farm) if farm else {}
     cards, problems = find_cards(known_vendors())
     works: dict[str, str] = {}
 
     def check(name: str, action: Callable[[], str]) -> None:
         try:
-            works[name] = action()
+            if text := action():
+                works[name] = text
         except (BadInput, JobFault) as error:
             problems.append(f"{name}: {error}")
 
@@ -54,22 +59,35 @@ def doctor(
         check(name, action)
     check("python", lambda: usable_python(python))
     slots = [*card_slots(cards), stand_ins()[INTERPRETER]] if "python" in works else []
+    usable = []
     for slot in slots:
         name = f"{slot.device} card {slot.card.index}" if slot.card else slot.device
         name += f" ({slot.card.uuid})" if slot.card and slot.card.parent else ""  # MIG instances share an index.
         check(name, partial(_slot, slot, works["python"]))
+        usable += [slot] if name in works else []
     targets = _targets(works["python"]) if "python" in works else {}
     works |= {device: text for device, (can, text) in targets.items() if can}
+    limits = [f"{device}: {text}" for device, (can, text) in targets.items() if not can]
+
+    def collect(slot: Slot) -> str:
+        trial = try_library(Repository(repo or Path()), config, slot, works["python"])
+        limits.extend(trial.limits)
+        problems.extend(f"tests: {problem}" for problem in trial.problems)
+        return trial.summary if trial.cases else ""
+
+    if "library" in works and usable:
+        check("tests", partial(collect, usable[0]))
 
     if as_json:
         listed = [{key: getattr(card, key) for key in ("vendor", "index", "name", "memory_mib")} for card in cards]
-        print(json.dumps({"cards": listed, "problems": problems, "works": works}))
-        return
-    lines = [f"✓ {name}: {text}" for name, text in works.items()] + [f"✗ {problem}" for problem in problems]
-    lines += [f"– {device}: {text}" for device, (can, text) in targets.items() if not can]
-    if not cards:
-        lines.append("No card found. The interpreter gives accuracy, coverage and counts of work, but no times.")
-    print(plain("\n".join(lines)))
+        print(json.dumps({"cards": listed, "problems": problems, "works": works, "limits": limits}))
+    else:
+        lines = [f"✓ {name}: {text}" for name, text in works.items()] + [f"✗ {problem}" for problem in problems]
+        lines += [f"– {limit}" for limit in limits]
+        if not cards:
+            lines.append("No card found. The interpreter gives accuracy, coverage and counts of work, but no times.")
+        print(plain("\n".join(lines)))
+    return 1 if strict and problems else 0
 
 
 def _services(file: Path) -> dict[str, Callable[[], str]]:

@@ -17,7 +17,7 @@ from .device import synchronize
 from .events import describe_error, failure, send, shorten
 from .failures import cause_of, inner_compiler_error
 from .identity import ADDRESS, abridged, canonical, numbered
-from .lacking_dtypes import dtypes_in, looped_dtypes
+from .lacking_dtypes import dtypes_in, looped_dtypes, uses_bfloat16, with_bfloat16_note
 from .line_recorder import LineRecorder
 from .margins import Margins
 from .ops import TEST_FILE
@@ -56,6 +56,7 @@ class CaseReporter:
         self._unsupported = False
         self._cause: str | None = None  # The cause of failure that belongs to pytest's latest report.
         self._lacking: set[str] = set()  # The lacking dtypes at which that report's test failed in a loop.
+        self._in_bfloat16 = False  # That report's test failed under the interpreter, and used bfloat16.
         self._inner_error = ""
         self._seeds: dict[str, str] = {}
         self._source = [os.path.normpath(f"{self._library.root}/{path}") for path in self._library.source]
@@ -133,12 +134,15 @@ class CaseReporter:
         self._inner_error = inner_compiler_error(excinfo.value) if excinfo else ""
         lacks = set(self._device.lacks)
         self._lacking = lacks & looped_dtypes(excinfo.value, self._is_test_code) if excinfo and lacks else set()
+        is_interpreted = not self._device.torch_device and os.environ.get("TRITON_INTERPRET") == "1"
+        self._in_bfloat16 = bool(excinfo and is_interpreted and uses_bfloat16(item, excinfo.value, self._is_test_code))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> None:
         """Keeps a copy of the report, since pytest later marks a test as failed if one of its subtests failed."""
         self._reports.append(copy.copy(report))
         self._reports[-1].cause, self._reports[-1].lacking = self._cause, self._lacking
+        self._reports[-1].in_bfloat16 = self._in_bfloat16
         self._reports[-1].inner_error = self._inner_error
 
     def _is_test_code(self, file: str) -> bool:
@@ -174,6 +178,8 @@ class CaseReporter:
                 if report.lacking:
                     message = f"{self._has_no(report.lacking)}, and the test's loop failed there: {message}"
                     return CaseEnded(case, "unsupported", shorten(message, root=self._library.root))
+                if report.in_bfloat16:
+                    message = with_bfloat16_note(message)
                 return failure(case, message, report.longreprtext, self._library.root, report.cause)
         for report in reports:
             if report.skipped:

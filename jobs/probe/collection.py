@@ -49,7 +49,9 @@ class Collection:
             outcome = yield
         if outcome.excinfo and hasattr(error := outcome.excinfo[1], "path"):
             cause = error.__cause__ or error
-            self._report_import_error(Path(error.path), describe_error(cause), str(error))
+            self._report_import_error(
+                Path(error.path), describe_error(cause), "".join(traceback.format_exception(cause))
+            )
             self.finished = True
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

@@ -43,6 +43,21 @@ def looped_dtypes(error: BaseException, is_test_code: Callable[[str], bool]) -> 
     return found
 
 
+def uses_bfloat16(item: Any, error: BaseException, is_test_code: Callable[[str], bool]) -> bool:
+    """Whether a failed case has bfloat16 among its parameters, or among the variables of the test's own code."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__) if is_test_code(frame.f_code.co_filename))
+    variables = [dict(frame.f_locals) for frame in frames if frame.f_code.co_name != "<module>"]
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    # A variable may list all the dtypes that a loop goes through, so only single values count.
+    return "bfloat16" in dtypes_in(params) | dtypes_in(variables, depth=2)
+
+
+def with_bfloat16_note(message: str) -> str:
+    """Adds the note to the first line, which is all that most views show."""
+    first, newline, rest = message.partition("\n")
+    return f"{first} (The interpreter's bfloat16 is not a card's, so this may pass on a card.){newline}{rest}"
+
+
 @functools.cache
 def _loops(file: str) -> list[tuple[range, list[str]]]:
     """Returns the lines of the body, and the variables, of each `for` loop in a file."""

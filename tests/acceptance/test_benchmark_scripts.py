@@ -148,7 +148,7 @@ def references(report):
 def test_after_init_a_scripts_slowdown_and_extra_copy_are_found_and_plotted(library, farm, tmp_path):
     with_scripts(library, tmp_path / "prepared", benchmark_negates=WITH_RUNNER, benchmark_sizes="SIZES = [1]\n")
     library.remove("kernelfarm.toml")
-    kernelfarm_in_process("init", "--repo", library.root)
+    kernelfarm_in_process("init", "--no-check", "--repo", library.root)
     settings = library.root / "kernelfarm.toml"
     settings.write_text(f'least_change = "50%"\n{settings.read_text()}')
     library.commit()

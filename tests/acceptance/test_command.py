@@ -32,7 +32,7 @@ QUICK = ("--device", "interpreter", "--jobs", "accuracy", "--ops", "all")
 def test_init_run_reproduce_and_report(library, home):
     library.remove("kernelfarm.toml").commit()
     library.edit("mylib/double.py", "x * 2", "x * 3").commit("Break [bold]double[/bold] \x1b[2J")
-    assert kernelfarm("init", cwd=library.root).returncode == 0
+    assert kernelfarm("init", "--no-check", cwd=library.root).returncode == 0
 
     done = kernelfarm("run", "--device", "interpreter", cwd=library.root / "tests")
     assert done.returncode == 1

@@ -59,3 +59,61 @@ def test_the_source_is_what_the_project_would_install(tmp_path, file, text, sour
 def test_the_tests_are_those_that_pytest_would_run(tmp_path, file, text):
     settings = guessed(tmp_path, CLUTTER | {"lib/__init__.py": "", "lib/tests/add_test.py": "", file: text})
     assert (settings.source, settings.tests) == (("lib",), ("lib/tests",))
+
+
+KERNEL = "import triton\n@triton.jit\ndef kernel():\n    pass\n"
+OPS = ("rms_norm", "fused_rms_norm", "rope", "softmax", "swiglu", "topk")
+
+
+def test_variants_join_their_op_and_tests_of_no_op_are_set_apart(tmp_path):
+    files = {"lib/__init__.py": "", "lib/tiles/rms_norm.py": KERNEL, "lib/utils.py": "def size():\n    pass"}
+    files |= {f"lib/layers/{op}.py": KERNEL for op in OPS}
+    uses = {op: [f"layers.{op}.kernel"] for op in OPS[:-1]} | {
+        "topk_kernels": ["layers.topk.kernel"],
+        "tiles_rms_norm_sm90": ["tiles.rms_norm.kernel"],
+        "rms_norm_tiles": ["tiles.rms_norm.kernel"],
+        "utils": ["utils.size"],
+        "layers": [],
+        "mini_models": [f"layers.{op}.kernel" for op in OPS],
+    }
+    for name, used in uses.items():
+        files[f"tests/test_{name}.py"] = (
+            f"import lib\ndef test_it():\n    [{', '.join(f'lib.{each}' for each in used)}]"
+        )
+    settings = guessed(tmp_path, files)
+    assert (settings.ignore_ops, dict(settings.op_names)) == (
+        ("mini_models",),
+        {
+            "other": ("layers", "utils"),
+            "rms_norm": ("rms_norm_tiles", "tiles_rms_norm_sm90"),
+            "topk": ("topk_kernels",),
+        },
+    )
+
+
+def test_only_what_nothing_mentions_is_ignored(tmp_path):
+    test = '''
+"""See examples/ and the Makefile."""
+import extension, helpers.shapes
+def test_it():
+    open(ROOT / "data" / "x.bin"), run("python scripts/make.py"), print("as in the examples")
+'''
+    beside = ("Makefile", "examples/a.py", "data/x.bin", "scripts/make.py", "tables/t.py", "plugins/p.py", "README.md")
+    files = CLUTTER | dict.fromkeys([*beside, "lib/__init__.py", "conftest.py", "setup.py", "sitecustomize.py"], "")
+    files |= {"tests/test_add.py": test, "helpers/shapes.py": "from tables import t"}
+    settings = guessed(tmp_path, files | {"pytest.ini": "[pytest]\npythonpath = plugins"})
+    assert settings.ignore == ("Makefile", "benchmark", "examples", "extension", "legacy")
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        (["backends/_ascend/ops", "backends/_iluvatar", "backends/common"], "lib/backends/_{vendor}"),
+        (["ops/add/backends/triton_npu", "modules/backends/triton_npu"], "lib/*/backends/triton_{vendor}"),
+        (["backends/ascend", "backends/common"], None),
+        (["backends/_iluvatar", "backends/_arm"], None),
+    ],
+)
+def test_folders_for_other_hardware(tmp_path, folders, expected):
+    files = dict.fromkeys(["lib/__init__.py", "tests/test_add.py", *(f"lib/{each}/add.py" for each in folders)], "")
+    assert guessed(tmp_path, files).vendor_folder == expected

@@ -16,10 +16,9 @@ from farm.git.layout import Layout
 from farm.planning.selection.loaders import loaded_modules
 from farm.planning.selection.names import MODULE, WHOLE, Names, Node, imported
 from farm.planning.selection.outline import AUTOUSE, EFFECT, ENTRY, FUNCTION, IMPORT, KERNEL, TABLE, Outline, Unit
-from farm.planning.selection.references import OWN_MODULE
-from farm.planning.selection.scripts import script_ops
 from farm.planning.selection.references import OWN_MODULE, OWN_NAMES
 from farm.planning.selection.registrations import Registrations
+from farm.planning.selection.scripts import script_ops
 from farm.planning.selection.tests import UNKNOWN_OP, find_tests
 from jobs.probe.ops import final_names
 from results.model.grouping import group_values
