@@ -47,9 +47,7 @@ class TriageService:
         return self._triage.known_failures(self.library, self.branch)
 
     def accept(self, commit: str, reason: str, who: str) -> Decision:
-        if not re.fullmatch(r"[0-9a-f]{4,64}", commit := commit.strip().lower()):
-            raise BadInput(f"{commit[:80]!r} is not a commit hash")
-        kinds = self._triage.kinds_by_commit(self.library, commit)
+        kinds = self._triage.kinds_by_commit(self.library, commit := _hash(commit))
         can_accept = {sha: not own.isdisjoint(ACCEPTABLE) for sha, own in kinds.items()}
         for regression in self.regressions():  # A regression may have several candidate commits.
             for sha in (each for each in regression.blame.candidates if each.startswith(commit)):
@@ -62,10 +60,14 @@ class TriageService:
         return self._triage.decide(Decision(library=self.library, who=who, reason=_reason(reason), commit=sha))
 
     def undo_acceptance(self, commit: str, reason: str, who: str) -> Decision:
-        newest = next((each for each in self.decisions() if each.commit == commit), None)
-        if not newest or newest.is_lifted:
-            raise BadInput(f"{commit[:80]!r} is not the full hash of a commit that is accepted in {self.library}")
-        made = Decision(library=self.library, who=who, reason=_reason(reason), commit=commit, is_lifted=True)
+        newest, commit = {each.commit: each for each in reversed(self.decisions())}, _hash(commit)
+        accepted = [sha for sha, each in newest.items() if sha and not each.is_lifted]
+        if not (named := [sha for sha in accepted if sha.startswith(commit)]):
+            advice = f" These are: {some([sha[:10] for sha in reversed(accepted)])}." if accepted else ""
+            raise BadInput(f"{commit[:10]} is not an accepted commit of {self.library}.{advice}")
+        if named[1:]:
+            raise BadInput(f"{commit} is the start of several hashes: {some([sha[:12] for sha in named])}")
+        made = Decision(library=self.library, who=who, reason=_reason(reason), commit=named[0], is_lifted=True)
         return self._triage.decide(made)
 
     def quarantine(self, case: str, device: str | None, until: date | None, reason: str, who: str) -> Decision:
@@ -133,6 +135,12 @@ def local_user() -> str:
         return getpass.getuser()
     except (KeyError, OSError):
         return "an unnamed user"
+
+
+def _hash(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{4,64}", commit := text.strip().lower()):
+        raise BadInput(f"{commit[:80]!r} is not a commit hash")
+    return commit
 
 
 def _check_last_day(until: date | None) -> None:

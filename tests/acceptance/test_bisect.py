@@ -1,8 +1,9 @@
 """`kernelfarm bisect`, and accepting or quarantining what it finds, without a server."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
-from tests.services import kernelfarm, kernelfarm_json
+from tests.services import kernelfarm, kernelfarm_in_process, kernelfarm_json
 
 BENCHMARK = (
     "@pytest.mark.double\ndef test_speed(farm_bench):\n    x = torch.ones(8)\n    farm_bench(lambda: mylib.double(x))\n"
@@ -72,6 +73,10 @@ def test_more_work_is_traced_and_accepted_and_a_hidden_culprit_is_not_guessed(li
     assert listed == kernelfarm_json("regressions", "--all")[1]
     assert [each["state"] for each in listed["regressions"]] == ["open", "accepted"]
     assert all(listed["decisions"][0][key] for key in ("who", "at"))
+
+    kernelfarm_in_process("accept", commits[0][:7], "--lift", "--reason", "it is not")
+    listed = json.loads(kernelfarm_in_process("regressions", "--json"))
+    assert [each["state"] for each in listed["regressions"]] == ["open", "open"]
 
 
 def test_bad_arguments_are_refused(library):

@@ -100,6 +100,11 @@ def test_a_lost_test_is_accepted_through_the_farm(cluster, library):
     ]
     assert "attempt 1 on one/interpreter-0" in cluster.command("report", commit, "--logs").stdout
 
+    lift = ("accept", commit[:8], "--lift", "--reason", "it did not move")
+    assert "maintainer no longer accepts" in cluster.command(*lift).stdout
+    assert cluster.command("report", commit).returncode == 1
+    assert "is not an accepted commit of mylib" in cluster.command(*lift).stderr
+
 
 def test_a_run_is_cancelled_and_retried_and_a_drained_worker_takes_nothing(cluster, library):
     commit = on_a_branch(library, lambda: library.test("tests/test_slow.py", SLOW))

@@ -33,6 +33,10 @@ class RemoteTriage:
         """The farm takes the name of whoever decides from the token."""
         return self._farm.post(Decision, "/acceptances", {"commit": commit, "reason": reason}, library=self._library)
 
+    def undo_acceptance(self, commit: str, reason: str, _: str) -> Decision:
+        body = {"commit": commit, "reason": reason, "lift": True}
+        return self._farm.post(Decision, "/acceptances", body, library=self._library)
+
     def quarantine(self, case: str, device: str | None, until: date | None, reason: str, _: str) -> Decision:
         body = {"case": case, "device": device, "until": until and str(until), "reason": reason}
         return self._farm.post(Decision, "/quarantines", body, library=self._library)
