@@ -15,6 +15,7 @@ from farm.config.home import open_store
 from farm.errors import BadInput
 from farm.git.repository import Repository
 from farm.render.logs import print_logs
+from farm.runs.killed_runs import end_killed_runs
 from results.model.reports import Report
 from results.model.submissions import Submission
 from results.queries.overview import Overviews
@@ -50,6 +51,7 @@ def report(
         print_logs(farm.get(list[AttemptRecord], f"/runs/{run}/attempts"))
         return 0
     with contextlib.closing(open_store()) as database:
+        end_killed_runs(database)
         runs = RunStore(database)
         if library and library not in (known := Overviews(database).libraries(unfinished=True)):
             raise BadInput(

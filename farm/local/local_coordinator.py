@@ -14,6 +14,7 @@ from farm.git.repository import Repository
 from farm.queue.broker import Broker, BrokerAway, JobPublisher
 from farm.runs.coordinator import Coordinator
 from farm.runs.dispatcher import Dispatcher
+from farm.runs.killed_runs import end_killed_runs, owning
 from farm.runs.roster import Roster
 from farm.runs.scheduler import Scheduler
 from farm.server.access import Access
@@ -45,6 +46,7 @@ class LocalCoordinator:
         """Opens the store and the broker, and serves the workers' API, until `stack` is closed."""
         config = FarmConfig(attempts=3, offline_seconds=math.inf)  # `_watch_processes` gives up on dead workers.
         database = stack.enter_context(contextlib.closing(open_store()))
+        end_killed_runs(database)
         publisher = stack.enter_context(contextlib.closing(JobPublisher(broker)))
         stack.callback(publisher.remove_queues)
         shares_a_device = len({worker.setup.slot.device for worker in workers}) < len(workers)
@@ -67,6 +69,10 @@ class LocalCoordinator:
         self._cancel_reason, self._stop = None, stop
         cards = Counter(worker.setup.slot.device for worker in self._workers)
         run = self._coordinator.start(replace(run, cards=dict(cards)), repository) or run
+        with owning(self._coordinator.database, run):
+            return self._await_verdict(run, show, stop)
+
+    def _await_verdict(self, run: Run, show: Callable[[RunProgress], None], stop: Callable[[], str | None]) -> Report:
         try:
             while self._coordinator.active():
                 self._watch_processes(run)

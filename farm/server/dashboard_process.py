@@ -14,8 +14,10 @@ from fastapi import Depends
 from farm.config.home import home, open_store, store_address
 from farm.errors import BadInput
 from farm.health import Problems
+from farm.runs.killed_runs import CHECK_SECONDS, end_killed_runs
 from farm.runs.triage_service import local_user
 from farm.server.access import Access
+from farm.server.background import BackgroundTasks
 from farm.server.http_server import listen, new_api, serving
 from farm.server.triage_routes import triage_router
 from results.store.database import Database
@@ -47,6 +49,9 @@ class DashboardProcess:
         with contextlib.ExitStack() as stack:
             listener = stack.enter_context(listen("127.0.0.1", 0))
             stack.enter_context(serving(api, listener))
+            tasks = BackgroundTasks(problems)
+            stack.callback(tasks.stop)
+            tasks.start("local runs", lambda: end_killed_runs(database), CHECK_SECONDS)
             store = store_address()
             self._variables = {
                 "KERNELFARM_STORE_FILE" if isinstance(store, Path) else "KERNELFARM_DATABASE": str(store),

@@ -47,6 +47,12 @@ class RunStore:
     def get(self, run_id: int) -> Run | None:
         return next(iter(self._where(runs.c.id == run_id)), None)
 
+    def uid(self, run_id: int) -> str | None:
+        return self._database.scalar(select(runs.c.uid).where(runs.c.id == run_id))
+
+    def with_uid(self, uid: str) -> Run | None:
+        return next(iter(self._where(runs.c.uid == uid)), None)
+
     def is_finished(self, run_id: int) -> bool:
         return self._database.scalar(select(runs.c.verdict).where(runs.c.id == run_id)) is not None
 

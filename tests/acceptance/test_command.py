@@ -103,8 +103,10 @@ def test_a_signal_leaves_nothing_running_and_what_was_known_is_kept(library, hom
     assert (stored["verdict"], stored["findings"]) == ("incomplete", [])
     if number == signal.SIGKILL:
         wait_until(lambda: not processes_in(home))
-        return
-    assert (run.returncode, json.loads(printed), processes_in(home)) == (130, stored, [])
+        assert "the command that started the run was killed" in stored["problems"][0]
+    else:
+        assert (run.returncode, json.loads(printed), processes_in(home)) == (130, stored, [])
+    assert not any((home / "running").iterdir())
     assert [each["op"] for each in stored["unconfirmed"] + stored["unfinished"]] == ["double", "double"]
     text = kernelfarm_in_process("report")
     assert re.search(

@@ -14,10 +14,14 @@ from playwright.sync_api import expect
 from benchmarks.dashboard.generate import LIBRARY, generate
 from farm.cli.demo import RECORDED_LIBRARY, RECORDING, import_recording
 from farm.config.home import open_store
+from farm.runs.killed_runs import KILLED, end_killed_runs, owning
 from farm.server.dashboard_process import local_dashboard
 from results.model.executed_lines import KernelSight
+from results.model.job_kinds import JobKind
 from results.model.plans import Plan
+from results.model.runs import Job, Side
 from results.model.settings import Settings
+from results.model.tasks import Task
 from results.queries.run_history import RunHistory
 from results.store.job_store import JobStore
 from results.store.run_store import RunStore
@@ -260,6 +264,20 @@ def test_the_list_of_runs_searches_titles_and_shows_a_new_run_by_itself(site, pa
     expect(page.locator("[aria-label=runs] tbody tr")).to_have_count(1)
     RunStore(site.database).add(new)
     expect(page.locator("[aria-label=runs] tbody tr")).to_have_count(2)
+
+
+def test_a_local_run_stops_reading_running_once_its_command_is_gone(site, page):
+    request = RunStore(site.database).add(run(settings=Settings(name="killed", source=(), tests=())))
+    JobStore(site.database).add([Job(run=request.id, device="gone", side=Side.HEAD, task=Task(kind=JobKind.ACCURACY))])
+    with contextlib.suppress(SystemExit), owning(site.database, request):
+        end_killed_runs(site.database)
+        go(page, page="runs", library="killed", run=request.id)
+        sees(page, "running", ".kf-subtitle")
+        raise SystemExit
+    sees(page, "incomplete", ".kf-subtitle")
+    sees(page, KILLED, ".kf-notice")
+    go(page, page="farm")
+    assert [row["Queued"] for row in rows(page, "queues") if row["Device"] == "gone"] == ["0"]
 
 
 def test_an_address_scrolls_to_its_line_or_log(site, page):
