@@ -2,7 +2,7 @@
 FROM python:3.11-slim-bookworm
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends git openssh-client \
+    && apt-get install --yes --no-install-recommends git git-lfs openssh-client \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --system --uid 999 --create-home --home-dir /var/lib/kernelfarm kernelfarm
 

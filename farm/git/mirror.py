@@ -1,29 +1,28 @@
 """The coordinator's bare clone of a library's repository, which it keeps up to date by fetching."""
 
-import os
 import re
 import shutil
-import signal
 import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from farm.errors import BadInput
-from farm.git.repository import GitError, Repository, git_environment
+from farm.git.remotes import OBJECT_FORMATS, Upstream, is_local, remove_stale_locks, run_git
+from farm.git.repository import GitError, Repository
 
 OLDEST_GIT = (2, 31)  # The first that reads settings, and so our credentials, from GIT_CONFIG_COUNT.
-FETCH_SECONDS = 900
 BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 MERGE_QUEUE = "gh-readonly-queue/"  # GitHub's merge queues keep their commits on branches with this prefix.
-OBJECT_FORMATS = {40: "sha1", 64: "sha256"}  # By the length of an object's id.
 
 
 class Mirror:
-    def __init__(self, folder: Path, url: str) -> None:
+    def __init__(self, folder: Path, url: str, watched: Sequence[str] = ()) -> None:
+        """`watched` has the branches that the farm tests. By default that is the default branch."""
         _check_git()
         self._folder = folder
         self._url = url
+        self._watched = watched
         self._lock = threading.Lock()
         self._default_branch: str | None = None
         self._has_remote_format = False
@@ -32,9 +31,16 @@ class Mirror:
         self.credentials: Callable[[], str | None] = lambda: None
         folder.mkdir(parents=True, exist_ok=True)
         self._git("init", "--quiet", "--bare")
-        for stale in [*folder.glob("*.lock"), *folder.glob("refs/**/*.lock")]:  # Left by a fetch that was killed.
-            stale.unlink()
+        remove_stale_locks(folder)
         self.repository = Repository(folder)
+        self.upstream = Upstream(
+            url=url,
+            folder=folder / "fetched",
+            allows_paths=is_local(url),
+            credentials=lambda: self.credentials(),
+            stand_ins=self._stand_ins,
+        )
+        self.repository.read_from(self.upstream.folder)
 
     def fetch(self, *refspecs: str) -> None:
         """Fetches the given refspecs, or by default all branches and tags."""
@@ -70,6 +76,12 @@ class Mirror:
         """
         return any(not branch.startswith(MERGE_QUEUE) for branch in self._branches(f"--contains={commit}"))
 
+    def _stand_ins(self, commit: str) -> list[str] | None:
+        """A fork chooses its own base, and an old commit's URLs may have changed hands. So only the tips will do."""
+        if self.is_on_a_branch(commit):
+            return None
+        return list(filter(None, map(self.tip, self._watched or [self.default_branch()])))
+
     def _branches(self, *filters: str) -> dict[str, str]:
         listed = self.repository.text(
             "for-each-ref", "--format=%(objectname) %(refname:strip=2)", *filters, "refs/heads"
@@ -87,32 +99,8 @@ class Mirror:
             self._has_remote_format = True
 
     def _git(self, *arguments: str) -> str:
-        # These go in the environment and not on the command line, where `ps` would show the credential.
-        settings = {"gc.autoDetach": "false", "http.lowSpeedLimit": "1", "http.lowSpeedTime": "60"}
-        if arguments[0] != "init" and (header := self.credentials()):
-            settings["http.extraHeader"] = header
-        variables = git_environment() | {"GIT_CONFIG_COUNT": str(len(settings))}
-        variables.pop("GIT_DEFAULT_HASH", None)  # `git init` would apply it even to an existing mirror.
-        for number, (key, value) in enumerate(settings.items()):
-            variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        with subprocess.Popen(
-            ["git", *arguments],
-            cwd=self._folder,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        ) as process:
-            try:
-                output, errors = process.communicate(timeout=FETCH_SECONDS)
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                raise GitError(f"git {arguments[0]} did not finish within {FETCH_SECONDS} s") from None
-        if process.returncode:
-            message = re.sub(r"://[^/\s]*@", "://", errors.decode(errors="replace").strip())
-            raise GitError(f"git {arguments[0]}: {message}")
-        return output.decode(errors="replace")
+        header = arguments[0] != "init" and self.credentials()
+        return run_git(self._folder, *arguments, config=[("http.extraHeader", header)] if header else [])
 
 
 def _check_git() -> None:

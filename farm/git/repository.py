@@ -10,7 +10,9 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 from farm.errors import BadInput
 from results.model.runs import Commit
@@ -19,6 +21,9 @@ from results.model.tasks import TreeEntry
 Files = dict[str, TreeEntry]  # By path.
 
 SUBMODULE = "160000"
+LFS_STORE = "lfs"  # How the name of the repository that holds fetched LFS files starts.
+POINTER_REFS = "refs/pointers/"  # Such a ref is named after an LFS pointer's blob, and leads to the real content.
+MAX_LFS_BYTES_AT_ONCE = 64 * 2**20
 MAX_ANCESTRY = 10_000
 HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 DEEPEN = "This is a shallow clone: fetch more with `git fetch --deepen=50` (in GitHub Actions, `fetch-depth: 0`)."
@@ -28,6 +33,16 @@ HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "G
 
 class GitError(BadInput):
     """A git command failed."""
+
+
+class Submodule(NamedTuple):
+    commit: str
+    is_present: bool
+
+
+class _Listing(NamedTuple):
+    files: Files
+    submodules: dict[str, Submodule]
 
 
 def git_environment() -> dict[str, str]:
@@ -43,8 +58,10 @@ class Repository:
             raise BadInput(f"{folder} is not a folder")
         self.path = folder.resolve()
         self._variables = git_environment() | {"GIT_OPTIONAL_LOCKS": "0"}
-        self._trees: dict[str, Files] = {}
-        self.missing_submodules: set[str] = set()
+        self._trees: dict[str, _Listing] = {}
+        self._alternates: set[Path] = set()
+        self._lfs_blobs: dict[str, str] = {}  # The blob of each fetched LFS file, by its pointer's blob.
+        self._lfs_sizes: dict[str, int] = {}  # The sizes of those blobs.
         try:
             self._git_folder = self.path / self.text("rev-parse", "--git-common-dir")
         except GitError as error:
@@ -55,7 +72,20 @@ class Repository:
         self.prefix = self.text("rev-parse", "--show-prefix").rstrip("/")  # Where `folder` is in the repository.
         if not self.is_bare:
             self.path = Path(self.text("rev-parse", "--show-toplevel"))
-        self._add_alternates(*self._submodule_objects(self._git_folder))
+        modules = list(_repositories_in(self._git_folder / "modules"))
+        self._add_alternates(*(module / "objects" for module in modules))
+        self.lfs_folders = [folder / "lfs" for folder in (self._git_folder, *modules)]  # Where git-lfs keeps files.
+
+    def read_from(self, folder: Path) -> None:
+        """Makes the submodules and LFS files that were fetched into this folder part of the trees that have them."""
+        for store in _repositories_in(folder):
+            self._add_alternates(store / "objects")
+            if store.name.startswith(LFS_STORE):
+                columns = "--format=%(refname:strip=2) %(objectname) %(objectsize)"
+                for line in self.text(f"--git-dir={store}", "for-each-ref", columns, POINTER_REFS).splitlines():
+                    pointer, blob, size = line.split()
+                    self._lfs_blobs[pointer], self._lfs_sizes[blob] = blob, int(size)
+        self._trees = {}
 
     def run(self, *arguments: str, given: bytes = b"", variables: dict[str, str] | None = None) -> bytes:
         environment = self._variables | (variables or {})
@@ -142,7 +172,9 @@ class Repository:
                 pathspecs = [f":(exclude,glob)**/{cache}/**" for cache in ("__pycache__", ".pytest_cache")]
                 if without.is_relative_to(self.path) and not self._succeeds("check-ignore", "--", str(without)):
                     pathspecs.append(f":(exclude,literal){without.relative_to(self.path)}")
-                self.run("-c", "core.splitIndex=false", "add", "--all", "--", ".", *pathspecs, variables=index)
+                self.lfs_folders.append(Path(scratch, "lfs"))
+                options = ["-c", "core.splitIndex=false", "-c", f"lfs.storage={scratch}/lfs"]
+                self.run(*options, "add", "--all", "--", ".", *pathspecs, variables=index)
                 tree = self.run("write-tree", variables=index).decode().strip()
                 yield replace(head, tree=tree, subject="uncommitted edits", time=datetime.now(UTC))
             finally:
@@ -150,23 +182,30 @@ class Repository:
 
     def files(self, tree: str) -> Files:
         """A tree's files by path, including those of submodules. Unlike `git archive`, it ignores `export-ignore`."""
-        if (files := self._trees.get(tree)) is None:
-            files = {entry.path: entry for entry in self._list(tree, "")}
-            # The cache is replaced and never changed in place, because threads share it.
-            self._trees = (self._trees if len(self._trees) < 16 else {}) | {tree: files}
-        return files
+        return self._listing(tree).files
 
-    def _list(self, tree: str, prefix: str) -> Iterator[TreeEntry]:
+    def submodules(self, tree: str) -> dict[str, Submodule]:
+        """A tree's submodules by path, including the nested ones of those that are present."""
+        return self._listing(tree).submodules
+
+    def _listing(self, tree: str) -> _Listing:
+        if (listing := self._trees.get(tree)) is None:
+            self._list(tree, "", listing := _Listing({}, {}))
+            # The cache is replaced and never changed in place, because threads share it.
+            self._trees = (self._trees if len(self._trees) < 16 else {}) | {tree: listing}
+        return listing
+
+    def _list(self, tree: str, prefix: str, listing: _Listing) -> None:
         for line in filter(None, self.text("ls-tree", "-r", "-z", "--full-tree", tree).split("\0")):
             facts, _, path = line.partition("\t")
-            mode, _, name = facts.split()
+            (mode, _, name), path = facts.split(), prefix + path
             if mode != SUBMODULE:
-                yield TreeEntry(path=prefix + path, mode=mode, blob=name)
+                listing.files[path] = TreeEntry(path=path, mode=mode, blob=self._lfs_blobs.get(name, name))
                 continue
-            try:
-                yield from self._list(name, f"{prefix}{path}/")
-            except GitError:
-                self.missing_submodules.add(prefix + path)
+            listing.submodules[path] = Submodule(name, is_present=False)
+            with contextlib.suppress(GitError):
+                self._list(name, f"{path}/", listing)
+                listing.submodules[path] = Submodule(name, is_present=True)
 
     def blobs(self, names: Sequence[str]) -> dict[str, bytes]:
         stream = io.BytesIO(self.run("cat-file", "--batch", given="".join(f"{name}\n" for name in names).encode()))
@@ -177,6 +216,11 @@ class Repository:
                 raise GitError(f"the repository lacks the object {name}")
             contents[name] = stream.read(int(header[-1]) + 1)[:-1]
         return contents
+
+    def first_batch(self, names: Sequence[str]) -> Sequence[str]:
+        """As many of these blobs as should be in memory at once, and at least one. Only LFS files are counted."""
+        totals = accumulate(self._lfs_sizes.get(name, 0) for name in names)
+        return names[: max(1, sum(total <= MAX_LFS_BYTES_AT_ONCE for total in totals))]
 
     def read(self, tree: str, path: str) -> bytes | None:
         entry = self.files(tree).get(path)
@@ -208,18 +252,22 @@ class Repository:
             return False
         return True
 
-    def _submodule_objects(self, folder: Path) -> Iterator[Path]:
-        for parent, children, _ in os.walk(folder / "modules"):
-            if "objects" in children and "refs" in children:
-                children.clear()
-                yield Path(parent, "objects")
-                yield from self._submodule_objects(Path(parent))
-
     def _add_alternates(self, *folders: Path) -> None:
         """Lets git also read objects from these folders."""
-        quoted = ['"{}"'.format(str(folder).replace("\\", "\\\\").replace('"', '\\"')) for folder in folders]
-        known = self._variables.get("GIT_ALTERNATE_OBJECT_DIRECTORIES")
-        self._variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = ":".join(filter(None, [known, *quoted]))
+        if new := [folder for folder in folders if folder not in self._alternates]:
+            self._alternates.update(new)
+            quoted = ['"{}"'.format(str(folder).replace("\\", "\\\\").replace('"', '\\"')) for folder in new]
+            known = self._variables.get("GIT_ALTERNATE_OBJECT_DIRECTORIES")
+            self._variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = ":".join(filter(None, [known, *quoted]))
+
+
+def _repositories_in(folder: Path) -> Iterator[Path]:
+    """The git directories below a folder, and those of their submodules."""
+    for parent, children, _ in os.walk(folder):
+        if "objects" in children and "refs" in children:
+            children.clear()
+            yield Path(parent)
+            yield from _repositories_in(Path(parent, "modules"))
 
 
 def _span(start: bytes, length: bytes | None) -> range:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from farm.config.home import home
 from farm.errors import BadInput
+from farm.git.remotes import Upstream
 from farm.git.repository import Repository
 from results.model.cases import CONFORMANCE
 from results.model.compiling import is_compile_only
@@ -14,7 +15,6 @@ from results.model.plans import Plan, named_plan
 from results.model.runs import Commit, Run
 from results.model.settings import Settings, is_inside
 from results.model.submissions import RunRequest
-from results.wording import some
 
 
 @contextlib.contextmanager
@@ -27,13 +27,17 @@ def prepare(
     config: Path | None = None,
     root: str | None = None,
     working_tree: bool = False,
+    upstream: Upstream | None = None,
 ) -> Iterator[Run]:
     """Yields the run. A snapshot of uncommitted changes stays readable until the context ends.
 
     `vendors` maps each device to its vendor. `config` is a settings file outside the commits, and `root` is the
     library's folder in the repository, which by default is found from the folder that `repository` was opened in.
+    `upstream` says where a farm may fetch submodules and LFS files.
     """
-    from farm.git.discovery import find_library  # It is slow to import, and a local run starts its workers first.
+    # These are slow to import, and a local run starts its workers first.
+    from farm.git.discovery import find_library
+    from farm.git.external_files import ExternalFiles
 
     ops = parse_ops(request.ops)
     with contextlib.ExitStack() as stack:
@@ -52,9 +56,11 @@ def prepare(
             base = commit if working_tree else repository.first_parent(commit)
         else:
             base = repository.merge_base(commit, request.base)
+        external = ExternalFiles(repository, head, base, upstream)
         library = find_library(repository, head, base, config, root)
+        gaps = external.gaps(library)
 
-        notes = list(library.notes)
+        notes = [*library.notes, *gaps.notes]
         if base is None:
             notes.append("This is a root commit. It has no base, so every failure counts as new.")
         elif base.tree != head.tree and compares_toolchains:
@@ -63,9 +69,6 @@ def prepare(
             notes.append("The head and its base hold the same files.")
         if any(kind.traits.runs_benchmarks for kind in request.jobs) and not library.settings.benchmarks:
             notes.append("There is no performance job: the settings name no benchmarks.")
-        if repository.missing_submodules:
-            names = some(sorted(repository.missing_submodules))
-            notes.append(f"Submodules left out: {names}. `git submodule update --init` fetches them.")
         is_sweep = ops is None and (request.ops is not None or compares_toolchains)
         chosen = named_plan(ops) if ops else Plan(everything=True) if is_sweep or request.cases else None
         yield Run(
@@ -91,7 +94,8 @@ def prepare(
             cases=request.cases or None,
             cold=request.cold,
             notes=tuple(notes),
-            problems=tuple(problems),
+            problems=(*problems, *gaps.problems),
+            unfetched=gaps.paths,
         )
 
 

@@ -106,7 +106,8 @@ class Intake:
         if submission.devices:
             vendors = {key: vendor for key, vendor in vendors.items() if key in submission.devices or vendor in named}
         request, repository = replace(submission, base=self._base_of(submission)), library.mirror.repository
-        with prepare(repository, request, vendors, config=library.config.config, root=library.config.root) as run:
+        config, root, upstream = library.config.config, library.config.root, library.mirror.upstream
+        with prepare(repository, request, vendors, config=config, root=root, upstream=upstream) as run:
             if submission.source in (Source.MANUAL, Source.PULL_REQUEST):  # A person typed these op names.
                 check_op_names(repository, run)
             is_base_trusted = not submission.untrusted or (

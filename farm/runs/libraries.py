@@ -13,7 +13,7 @@ class ServedLibrary:
     def __init__(self, config: LibraryConfig) -> None:
         self.name = config.name
         self.config = config
-        self.mirror = Mirror(home() / "mirrors" / f"{config.name}.git", config.repository)
+        self.mirror = Mirror(home() / "mirrors" / f"{config.name}.git", config.repository, config.branches)
         self.pushed = threading.Event()  # A webhook sets it, so that the branches are polled at once.
 
     def branches(self) -> tuple[str, ...]:

@@ -106,12 +106,16 @@ def jobs_router(dispatcher: Dispatcher, access: Access) -> APIRouter:
 
     @router.post("/attempts/{attempt}/blobs", **of_attempt)
     def blobs(job: Number, attempt: Number, names: Annotated[list[str], Body(max_length=MAX_BLOBS)]) -> dict[str, str]:
-        """Returns the contents of files of the job's commit or of its base, in Base64."""
+        """Returns the contents of files of the job's commit or of its base, in Base64.
+
+        If the LFS files among them are large, only the first files are returned. Ask again for the others.
+        """
         repository, own = source(job, attempt)
         trees = own, source(job, attempt, base=True)[1]
         if not set(names) <= {entry.blob for tree in trees for entry in tree.values()}:
             raise HTTPException(404, "not a file of this job's commit")
-        return {blob: base64.b64encode(content).decode() for blob, content in repository.blobs(names).items()}
+        contents = repository.blobs(repository.first_batch(names))
+        return {blob: base64.b64encode(content).decode() for blob, content in contents.items()}
 
     @router.put("/attempts/{attempt}/batches/{number}", status_code=204)
     async def batch(

@@ -115,8 +115,8 @@ class ResultUploader:
         return [TreeEntry(**entry) for entry in self._client.call("GET", f"{self._path}/tree?base={base}")]
 
     def blobs(self, names: list[str]) -> Iterator[tuple[str, bytes]]:
-        for start in range(0, len(names), BLOBS_PER_REQUEST):
-            contents = self._client.call("POST", f"{self._path}/blobs", names[start : start + BLOBS_PER_REQUEST])
+        while names and (contents := self._client.call("POST", f"{self._path}/blobs", names[:BLOBS_PER_REQUEST])):
+            names = [name for name in names if name not in contents]
             yield from ((name, base64.b64decode(content)) for name, content in contents.items())
 
     def report(self, results: Results) -> None:

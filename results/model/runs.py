@@ -114,6 +114,7 @@ class Run:
     options: tuple[str, ...] = ()  # Options that a command needs to reproduce a finding: --repo, --config, --python.
     notes: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()  # Problems that are known before any job starts, like a missing device.
+    unfetched: tuple[str, ...] = ()  # The submodules and LFS files that its jobs have to do without.
     retested: tuple[str, ...] | None = ()  # The ops whose tests the commit changed. None for all ops.
     changes_benchmarks: bool = False
     same_source: bool = False  # The commit changes only tests, so the base's tests need not be run on its source.

@@ -247,6 +247,7 @@ def _conditions(job: Job, run: Run, claim: Claim, untrusted: bool) -> str:
     parts = [
         run.commit(job.side).tree,
         run.root,
+        run.unfetched,
         to_data(run.settings_for(job.side, job.task.variant)),
         to_data(replace(job.task, ops=None, conformance=False, since=None)),
     ]
