@@ -22,6 +22,7 @@ from jobs.processes.pool import Pool
 from jobs.processes.supervisor import ReportResults, read_tail
 from jobs.processes.toolchain import describe
 from jobs.processes.turns import Turn
+from jobs.suites.building import Builder, BuildFailed
 from jobs.suites.suite_job import SuiteJob
 from jobs.workspaces import checkout, disk
 from jobs.workspaces.caches import Caches
@@ -49,6 +50,7 @@ class Runner:
         self._pool = Pool(slot, executable, self._trusted)
         self._fork_pool: Pool | None = None
         self._environment: Environment | None = None
+        self._builder = Builder()
         self._run = 0  # The run that the templates belong to.
         self.has_room = False  # Whether other jobs of the current run may start now: see `overlapping`.
         self._lock = threading.RLock()
@@ -124,7 +126,12 @@ class Runner:
                 if base:
                     stack.enter_context(base.overlapping())
                     job.base_job = base._as_base(lease, source, checked_report)
-                self._set_up(job, source)
+                try:
+                    self._set_up(job, source)
+                except BuildFailed as failed:
+                    if lease.task.paired or lease.task.is_beyond_tests:
+                        raise
+                    return checked_report(Results(tries=failed.tries))
                 stack.enter_context(pool.counting(is_timed=lease.task.kind.traits.is_timed))
                 self.has_room |= lease.may_overlap and job.processes > 1 and not workspace.is_confined
             if lease.untrusted:  # The user for forks may lack access to the card that the other user has.
@@ -175,7 +182,11 @@ class Runner:
         templates, workspace = job.pool.templates, job.pool.workspace
         job.wait_for(own := templates.of(job.checkout))  # The files must not change under an import.
         started = time.monotonic()
-        changed = checkout.sync(job.checkout, source.tree(base=base), source.blobs, root=workspace.writable)
+        files, settings = source.tree(base=base), (base and job.lease.base_settings) or job.settings
+        if settings.build:
+            changed = self._builder.check_out(job, settings, files, source.blobs, self.environment())
+        else:
+            changed = checkout.sync(job.checkout, files, source.blobs, root=workspace.writable)
         # A confined workspace's home and temporary folder are emptied for each job, and the import may have used them.
         templates.drop([each for each in own if changed or each.wrote_files or workspace.is_confined])
         self._checked_out.add(job.checkout)
@@ -185,6 +196,8 @@ class Runner:
         """Starts the imports for this job and the run's next ones, so that they all happen at the same time."""
         lease, started = job.lease, time.monotonic()
         if job.pool.templates.all or not (lease.upcoming and lease.settings.share_imports):
+            return
+        if (lease.base_settings or lease.settings).build:  # The base's results may be cached, so it may need no build.
             return
         for each in sorted([UpcomingJob(task=lease.task), *lease.upcoming], key=lambda each: each.is_base):
             later = self._job(replace(lease, task=each.task, is_base=each.is_base), job.pool, lambda _: None)

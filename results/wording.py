@@ -37,6 +37,7 @@ PROBLEMS = {
     ProblemCode.OVER_BUDGET: "the budget left out {affected_ops}: {names}",
     ProblemCode.EMPTY_SUITE: "no tests found in {subject}",
     ProblemCode.SUITE_NOT_IMPORTED: "no test of {subject} ran: {file} cannot be imported: {gist}",
+    ProblemCode.BUILD_FAILED: "no case ran, because {gist}",
     ProblemCode.BASE_NOT_IMPORTED: "the base could not import {count:,} of the failing cases, so it is unknown whether "
     "their failures are new. Choose a working base with --base.",
     ProblemCode.ALL_SKIPPED: "every case was skipped: {message}",

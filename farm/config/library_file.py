@@ -37,6 +37,8 @@ def parse(content: bytes, origin: str) -> Settings:
         for script in (shlex.split(line)[0] for _, lines in settings.scripts.commands for line in lines):
             if not is_inside(script, settings.benchmarks):
                 raise ValueError(f"`scripts.commands` runs {script}, so add that file or its folder to `benchmarks`")
+        if settings.build_inputs and not settings.build:
+            raise ValueError("it has build_inputs, but no build command")
     return settings
 
 
@@ -133,6 +135,11 @@ SYNTAXES: dict[str, Any] = {
         dict[Annotated[str, matching(r"\w[\w.+-]{0,199}")], Texts],
         expected('a table of op names with their other names, like { rms_norm = ["fast_rms_norm"] }'),
         AfterValidator(lambda names: tuple(names.items())),
+    ],
+    "command": Annotated[
+        Stripped,
+        check(lambda command: bool(command) and "\0" not in command),
+        expected('a shell command, like "make"'),
     ],
     "function names": Annotated[
         Texts,

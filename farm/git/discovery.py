@@ -12,7 +12,7 @@ from farm.config.toml_file import read_bytes
 from farm.errors import BadInput
 from farm.git.repository import Repository
 from results.model.runs import Commit
-from results.model.settings import Settings, is_inside, moved_path
+from results.model.settings import Settings, is_inside, moved_path, named_by_build
 
 PATHS = ("source", "tests", "benchmarks")
 
@@ -83,7 +83,8 @@ def _from_repository(repository: Repository, head: Commit, base: Commit | None, 
     if base and isinstance(before, Settings):
         if after is None or after == before:
             return Library(root=root, settings=before)
-        settings = _with_moved_paths(before, after, root, *(set(repository.files(each.tree)) for each in (base, head)))
+        old, new = (set(repository.files(each.tree)) for each in (base, head))
+        settings = _with_build(_with_moved_paths(before, after, root, old, new), after, root, old, new)
         if not set(after.comparators) <= set(before.comparators):
             # Both sides watch the old and the new helpers, so that renaming one does not look like dropping a check.
             both = tuple(dict.fromkeys(after.comparators + before.comparators))
@@ -113,6 +114,21 @@ def _settings_in(repository: Repository, commit: Commit | None, path: str) -> Se
         return parse(content, f"{path} in {commit.short}")
     except BadInput as error:
         return error
+
+
+def _with_build(settings: Settings, after: Settings, root: str, base: set[str], head: set[str]) -> Settings:
+    """The head is built with the base's command, so that it cannot turn off a build that it breaks.
+
+    Its own command applies if the base has none, or if it removed something that the base's build settings name.
+    """
+    named = [*named_by_build(settings), *settings.build_inputs]
+    if not settings.build or set(_absent(named, root, head)) - set(_absent(named, root, base)):
+        return replace(settings, build=after.build, build_inputs=after.build_inputs, build_timeout=after.build_timeout)
+    inputs = after.build_inputs if after.build else settings.build_inputs
+    if inputs != settings.build_inputs:  # The build gets every file that either list admits.
+        both = dict.fromkeys(inputs + settings.build_inputs if inputs and settings.build_inputs else ())
+        inputs = tuple(each for each in both if each[0] != "!" or (each in inputs and each in settings.build_inputs))
+    return replace(settings, build_inputs=inputs, build_timeout=max(settings.build_timeout, after.build_timeout))
 
 
 def _with_moved_paths(before: Settings, after: Settings, root: str, base: set[str], head: set[str]) -> Settings:

@@ -58,12 +58,10 @@ class ExternalFiles:
     def gaps(self, library: Library) -> Gaps:
         """Raises `BadInput` if the head lacks something that it changed, as its tests would fail through no fault."""
         head, base = self._head, self._base
-        reasons = {path: why for own in self._lacking.values() for path, why in own.items()}
-        if not reasons:
-            return Gaps()
         for path, link in self._repository.submodules(head.tree).items():
-            if link.is_present and self._lacking[head.tree].pop(path, None):  # It came from the base's URL.
-                del reasons[path]
+            if link.is_present:  # It may have come from the base's URL, after the head's had failed.
+                self._lacking[head.tree].pop(path, "")
+        reasons = {path: why for own in self._lacking.values() for path, why in own.items()}
         changed = [path for path in reasons if base and self._version(base, path) != self._version(head, path)]
 
         def matters(path: str, settings: Settings) -> bool:

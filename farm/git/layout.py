@@ -8,7 +8,7 @@ from typing import Any
 from farm.config.library_file import FILE_NAME
 from jobs.machines.vendors import VENDORS
 from jobs.probe.ops import TEST_FILE
-from results.model.settings import Settings, is_inside, matches_patterns
+from results.model.settings import Settings, is_build_input, is_inside, matches_patterns, named_by_build
 
 DOCUMENT = re.compile(
     r"\.(md|mdx|rst|adoc)$|(^|/)(LICEN[CS]E|COPYING|NOTICE|AUTHORS|CODEOWNERS|README|CHANGELOG|CITATION)[^/]*(?<!\.py)$"
@@ -51,6 +51,8 @@ class Layout:
         """Whether a file is part of the tests and not of what they test. Data outside the suites is under test."""
         if self.is_suite(path) or PYTEST_SETTINGS.search(path):
             return True
+        if self.feeds_build(path) and (self.settings.build_inputs or path in named_by_build(self.settings)):
+            return False
         if is_inside(path, self.settings.source):
             return bool(TESTING.search(path))
         return path.endswith(".py") and not path.startswith("../")
@@ -72,12 +74,22 @@ class Layout:
     def is_source(self, path: str) -> bool:
         return is_inside(path, self.settings.source) and not self.is_suite(path) and not TEST_FILE.search(path)
 
+    def feeds_build(self, path: str) -> bool:
+        """Whether a change to this file may change what the build makes, and so affects every op."""
+        settings = self.settings
+        if not is_build_input(path, settings) or DOCUMENT.search(path):
+            return False
+        if settings.build_inputs or path in named_by_build(settings):
+            return True
+        # The build is given every file, but is unlikely to depend on tests or on the package's own Python.
+        return not (self.is_suite(path) or HOUSEKEEPING.search(path) or (self.is_source(path) and path.endswith(".py")))
+
     def is_inert(self, path: str) -> bool:
         """Whether a change to this file selects no op."""
         if DOCUMENT.search(path) or self.is_ignored(path):
             return True
         is_used = is_inside(path, [place for place in self.settings.source + self._suites if place != "."])
-        return bool(HOUSEKEEPING.search(path)) and not is_used
+        return bool(HOUSEKEEPING.search(path)) and not (is_used or self.feeds_build(path))
 
     def is_packaging(self, path: str) -> bool:
         """Whether a file matters only for installing the library, apart from any settings for pytest in it."""
@@ -85,11 +97,11 @@ class Layout:
 
     def is_ignored(self, path: str) -> bool:
         """The settings file itself is never ignored, because later changes to it would then go untested."""
-        return path != FILE_NAME and matches_patterns(path, self.settings.ignore)
+        return path != FILE_NAME and matches_patterns(path, self.settings.ignore) and not self.feeds_build(path)
 
     def _find_vendor(self, path: str) -> str | None:
         """The vendor that a file is specific to, or None if all vendors use it."""
-        if matches_patterns(path, self.settings.vendor_defaults):
+        if matches_patterns(path, self.settings.vendor_defaults) or self.feeds_build(path):
             return None
         if self.settings.vendor_folder:
             before, _, after = self.settings.vendor_folder.partition("{vendor}")

@@ -97,7 +97,7 @@ class Repository:
         except FileNotFoundError as error:
             raise BadInput("git is not installed") from error
         if done.returncode:
-            raise GitError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
+            raise GitError(f"git {_subcommand(arguments)}: {done.stderr.decode(errors='replace').strip()}")
         return done.stdout
 
     def text(self, *arguments: str) -> str:
@@ -162,23 +162,37 @@ class Repository:
             raise BadInput(f"{self.path} has no working tree")
         head = self.commit("HEAD")
         with tempfile.TemporaryDirectory(prefix="kernelfarm-edits-") as scratch:
-            index = {"GIT_INDEX_FILE": f"{scratch}/index"}
-            # The copy keeps the index's timestamp. Otherwise git would miss an edit made in the same second.
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copy2(self.path / self.text("rev-parse", "--git-path", "index"), index["GIT_INDEX_FILE"])
-            self._add_alternates(self._git_folder / "objects")
             self._variables["GIT_OBJECT_DIRECTORY"] = scratch
+            self.lfs_folders.append(Path(scratch, "lfs"))
             try:
-                pathspecs = [f":(exclude,glob)**/{cache}/**" for cache in ("__pycache__", ".pytest_cache")]
-                if without.is_relative_to(self.path) and not self._succeeds("check-ignore", "--", str(without)):
-                    pathspecs.append(f":(exclude,literal){without.relative_to(self.path)}")
-                self.lfs_folders.append(Path(scratch, "lfs"))
-                options = ["-c", "core.splitIndex=false", "-c", f"lfs.storage={scratch}/lfs"]
-                self.run(*options, "add", "--all", "--", ".", *pathspecs, variables=index)
-                tree = self.run("write-tree", variables=index).decode().strip()
+                tree = self._snapshot(self.path, scratch, without)
                 yield replace(head, tree=tree, subject="uncommitted edits", time=datetime.now(UTC))
             finally:
                 del self._variables["GIT_OBJECT_DIRECTORY"]
+
+    def _snapshot(self, folder: Path, scratch: str, without: Path) -> str:
+        """Returns a tree with the present files of a working tree: the repository's own, or a submodule's."""
+        git = ["-C", str(folder), "-c", "core.splitIndex=false", "-c", f"lfs.storage={scratch}/lfs"]
+        index = {"GIT_INDEX_FILE": f"{tempfile.mkdtemp(dir=scratch)}/index"}
+        self._add_alternates(folder / self.text(*git, "rev-parse", "--git-common-dir") / "objects")
+        # The copy keeps the index's timestamp. Otherwise git would miss an edit made in the same second.
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copy2(folder / self.text(*git, "rev-parse", "--git-path", "index"), index["GIT_INDEX_FILE"])
+        pathspecs = [f":(exclude,glob)**/{cache}/**" for cache in ("__pycache__", ".pytest_cache")]
+        if without.is_relative_to(folder) and not self._succeeds(*git, "check-ignore", "--", str(without)):
+            pathspecs.append(f":(exclude,literal){without.relative_to(folder)}")
+        self.run(*git, "add", "--all", "--", ".", *pathspecs, variables=index)
+        listed = (
+            self.run(*git, "ls-files", "-z", "--stage", variables=index) if (folder / ".gitmodules").exists() else b""
+        )
+        for commit, path in re.findall(rf"(?:^|\0){SUBMODULE} (\w+) \d\t([^\0]+)", os.fsdecode(listed)):
+            if (folder / path / ".git").exists():
+                tree = self._snapshot(folder / path, scratch, without)
+                if tree != self.text(
+                    "rev-parse", f"{commit}^{{tree}}"
+                ):  # For listing files, a tree serves as a commit.
+                    self.run(*git, "update-index", "--cacheinfo", f"{SUBMODULE},{tree},{path}", variables=index)
+        return self.run(*git, "write-tree", variables=index).decode().strip()
 
     def files(self, tree: str) -> Files:
         """A tree's files by path, including those of submodules. Unlike `git archive`, it ignores `export-ignore`."""
@@ -268,6 +282,10 @@ def _repositories_in(folder: Path) -> Iterator[Path]:
             children.clear()
             yield Path(parent)
             yield from _repositories_in(Path(parent, "modules"))
+
+
+def _subcommand(arguments: Sequence[str]) -> str:
+    return _subcommand(arguments[2:]) if arguments[0] in ("-C", "-c") else arguments[0]
 
 
 def _span(start: bytes, length: bytes | None) -> range:

@@ -100,6 +100,13 @@ class ConformanceRequest(SuiteRequest):
     all_ops: Sequence[str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class BuildRequest(SuiteRequest):
+    """Run the library's build command in its root. Only the exit status comes back."""
+
+    command: str
+
+
 @dataclass(frozen=True)
 class PairedCases:
     """The benchmark cases of one test that a paired job times."""

@@ -60,7 +60,7 @@ def _warm_up_during_check(fork: protocol.ForkCommand) -> None:
 
 
 def _serve_request(fork: protocol.ForkCommand, files: list[int]) -> None:
-    from . import environment, pytest_session
+    from . import build_command, environment, pytest_session
     from .conformance import conformance_session
 
     for module in fork.vendor_imports:  # These may touch the card, so they are imported only after the fork.
@@ -74,5 +74,7 @@ def _serve_request(fork: protocol.ForkCommand, files: list[int]) -> None:
             environment.observe(fork.request)
         case protocol.PytestRequest():
             pytest_session.run(fork.request, files)
+        case protocol.BuildRequest():
+            build_command.run(fork.request)
         case protocol.ConformanceRequest():
             conformance_session.run(fork.request)

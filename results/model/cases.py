@@ -7,6 +7,7 @@ from results.model.compiling import CompiledKernel
 from results.model.replays import REPLAY
 
 CONFORMANCE = "(conformance)"  # The pseudo file name of the cases that compare ops with torch's own results.
+BUILD = "(build)"  # The pseudo file name of a failed build, which is reported like a failed import.
 
 
 class Outcome(StrEnum):

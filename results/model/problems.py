@@ -12,6 +12,7 @@ class ProblemCode(StrEnum):
     OVER_BUDGET = "over-budget"
     EMPTY_SUITE = "empty-suite"
     SUITE_NOT_IMPORTED = "suite-not-imported"
+    BUILD_FAILED = "build-failed"
     BASE_NOT_IMPORTED = "base-not-imported"
     ALL_SKIPPED = "all-skipped"
     ALL_UNSUPPORTED = "all-unsupported"

@@ -5,6 +5,7 @@ farm/config/library_file.py, which validates it. To add a setting, add a field h
 """
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -98,6 +99,9 @@ class Settings:
     same_code: Annotated[bool, "flag"] = True  # Skip comparing a case that runs the same code on head and base.
     share_imports: Annotated[bool, "flag"] = True  # Import the library once, and fork the processes that run cases.
     conformance: Annotated[Conformance | None, "conformance table"] = None
+    build: Annotated[str | None, "command"] = None  # A shell command that makes files for the checkout.
+    build_inputs: Patterns = ()  # The files that it needs, besides those that it names. By default all.
+    build_timeout: Annotated[float, "seconds"] = 1800
     comparators: Annotated[tuple[str, ...], "function names"] = ()  # The library's own comparison helpers.
     replay: Annotated[Replay, "replay table"] = Replay()
     scripts: Annotated[Scripts, "scripts table"] = Scripts()
@@ -141,6 +145,19 @@ def _when_entry(conformance: Conformance) -> str:
 
 def _unchecked_entry(op: str) -> str:
     return f"conformance.ops.{op} = []"
+
+
+def named_by_build(settings: Settings) -> list[str]:
+    """The words of the build command that may be paths, like `tools/build.sh` in `sh ./tools/build.sh`."""
+    return [posixpath.normpath(word) for word in re.findall(r"[\w./+-]+", settings.build or "")]
+
+
+def is_build_input(path: str, settings: Settings) -> bool:
+    if not (settings.build and settings.build_inputs):
+        return bool(settings.build)
+    return matches_patterns(path, settings.build_inputs) or (
+        path in settings.build and path in named_by_build(settings)
+    )
 
 
 def moved_path(path: str, before: Settings, after: Settings) -> str:

@@ -106,6 +106,7 @@ class Lease:
     plain_ops: tuple[str, ...] = ()  # `settings.plain_ops`, plus those that the preset finds in this commit.
     stands_for: tuple[tuple[str, tuple[str, ...]], ...] = ()  # Entries for `Conformance.ops` that the preset finds.
     base_source: tuple[str, ...] = ()  # For a paired job: `settings.source` as the base has it.
+    base_settings: Settings | None = None  # The base's settings, if they differ. Its checkout is built with them.
     untrusted: bool = False  # The job runs a fork's code. Only an isolated worker gets it, and uses separate caches.
     run: int = 0  # Jobs of one run may share an import of the library.
     is_base: bool = False

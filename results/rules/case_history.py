@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
-from results.model.cases import Case, Closeness, Outcome, Try
+from results.model.cases import BUILD, Case, Closeness, Outcome, Try
 from results.model.grouping import group_values
 from results.model.measurements import Measurement
 from results.model.runs import Comparison
@@ -142,7 +142,7 @@ def broken_imports(side: Histories) -> list[str]:
 def is_hidden(case: Case, broken: list[str]) -> bool:
     """Whether one of the files that could not be imported stands in this case's way."""
     # pytest loads a suite's conftest.py before it collects anything.
-    return is_inside(case.file, broken) or any(file.endswith("conftest.py") for file in broken)
+    return is_inside(case.file, broken) or any(file == BUILD or file.endswith("conftest.py") for file in broken)
 
 
 def counterparts(comparison: Comparison) -> Iterator[tuple[Measurement, Measurement]]:

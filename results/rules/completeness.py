@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from results.model.cases import CONFORMANCE, Outcome, Try
+from results.model.cases import BUILD, CONFORMANCE, Outcome, Try
 from results.model.problems import Problem, ProblemCode
 from results.model.runs import Comparison, Run
 from results.wording import TIMING_HINT, some
@@ -46,6 +46,8 @@ def notes_on_skips(comparisons: Sequence[Comparison]) -> Iterator[str]:
     """Notes on what did not run, for the gaps that do not change the verdict."""
     for comparison in comparisons:
         cases, traits = _cases(comparison), comparison.kind.traits
+        if cases and traits.checks_accuracy and any(each.case.id == BUILD for each in comparison.base.results.tries):
+            yield f"On {comparison.device}, the base's build failed, so the head was not compared with it."
         skipped = sorted({op for each in cases for op in each.case.ops} - _ops_that_ran(comparison))
         if skipped and traits.has_outcomes:
             yield f"On {comparison.device}, every {traits.case_noun} of these ops was skipped: {some(skipped)}."
@@ -118,7 +120,9 @@ def _empty_suite(run: Run, comparison: Comparison, *, is_tested_elsewhere: bool)
     folders = ", ".join(traits.folders(run.settings))
     cases = [result for result in _cases(comparison) if not result.case.is_conformance] or _cases(comparison)
     must_pass = not traits.runs_benchmarks or len(run.kinds) == 1
-    if not cases and results.tries:
+    if unbuilt := next((result for result in results.tries if result.case.id == BUILD), None):
+        yield Problem(ProblemCode.BUILD_FAILED, comparison.device, message=unbuilt.message)
+    elif not cases and results.tries:
         first = results.tries[0]
         yield Problem(ProblemCode.SUITE_NOT_IMPORTED, subject=folders, file=first.case.file, message=first.message)
     elif not results.suite_ops and run.cases is None:

@@ -15,7 +15,7 @@ from results.rules.accuracy import KINDS, findings_of
 from results.rules.case_history import is_hidden
 from results.rules.retries import CaseStatus, SuiteComparison
 
-FOR_ALL_JOBS = ("source", "tests", "benchmarks", "env", "timeout", "preset")
+FOR_ALL_JOBS = ("source", "tests", "benchmarks", "env", "timeout", "preset", "build", "build_inputs", "build_timeout")
 
 
 def jobs(run: Run, comparison: Comparison) -> list[Job]:

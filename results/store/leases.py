@@ -132,6 +132,7 @@ class Leases:
             root=run.root,
             settings=run.settings_for(job.side, job.task.variant),
             base_source=run.settings_for(Side.BASE).source,
+            base_settings=run.base_settings,
             task=job.task,
             untrusted=untrusted,
             toolchain=run.toolchain_of(job.side),

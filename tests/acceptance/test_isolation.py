@@ -139,6 +139,22 @@ def test_isolated_jobs_reach_no_secret_and_a_forks_job_cannot_change_trusted_fil
     assert "test_it.py" in runner.log()
 
 
+def test_a_build_is_isolated_and_what_a_fork_builds_serves_no_other_job(isolated, place):
+    runner, folder = isolated
+    build = f"! cat {place}/etc/token && ln -s {place}/etc/token lib/link && pwd > lib/built_in"
+    tests = """
+        def test_built():
+            pytest.raises(OSError, open, "lib/link")
+            where = pathlib.Path(pathlib.Path("lib/built_in").read_text().strip())
+            assert os.path.commonpath([where, os.getcwd()]).endswith("/work")
+            (where / "lib/built_in").write_text("/spoiled")
+            os.remove("lib/built_in")
+    """
+    for untrusted in (True, False, False):  # The last job finds its cached build spoiled, and builds again.
+        assert outcomes(run_job(runner, tests, untrusted=untrusted, build=build)) == {"test_built": "passed"}
+    assert {path.relative_to(folder).parts[0] for path in folder.rglob("built_in")} == {"forks", "jobs"}
+
+
 def test_helpers_compile_for_a_confined_benchmark(place):
     benchmark = """
         def compile_slowly():

@@ -177,6 +177,19 @@ def test_lfs_files_of_the_clone_and_its_uncommitted_ones_need_no_server(library,
     assert repository.first_batch(blobs) == blobs[:1]
 
 
+def test_uncommitted_edits_in_a_submodule_are_judged(library, tmp_path):
+    commit_in(tmp_path / "inner", x="1")
+    git(library.path, "submodule", "add", tmp_path / "inner", "mylib/inner")
+    library.commit()
+    repository = Repository(library.path)
+    with preparing(repository, {}, working_tree=True) as run:
+        assert run.head.tree == run.base.tree
+    library.write("mylib/inner/x.py", "2")
+    with preparing(repository, {}, working_tree=True) as run:
+        assert [repository.read(each.tree, "mylib/inner/x.py") for each in (run.base, run.head)] == [b"1", b"2"]
+    assert git(library.path / "mylib/inner", "status", "--short") == "M x.py"
+
+
 def test_a_farm_serves_a_submodule_even_after_a_restart(library, sqlite_file, redis_url, home, tmp_path):
     head = link(library, "third_party/x", commit_in(tmp_path / "inner", x="1"), "../inner")
     with contextlib.closing(Database(sqlite_file)) as database:

@@ -132,6 +132,8 @@ class Selector:
         return Graph(files, self._layout, read_op_list(self.repository, tree, self.root, self.settings), borrowed)
 
     def _change(self, path: str, entries: tuple[TreeEntry | None, ...], base: str, head: str) -> ChangedFile:
+        if self._layout.feeds_build(path):
+            return ChangedFile(path=path)
         if self._is_code(path):
             old, new = (self._outlines[entry.blob] if entry else EMPTY for entry in entries)
             is_link = any(entry and entry.mode == "120000" for entry in entries)
