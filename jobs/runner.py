@@ -141,7 +141,7 @@ class Runner:
 
     def log(self, job: int | None = None) -> str:
         """Returns the end of each lane's output in the last job, or in one of the last jobs that overlapped."""
-        logs = sorted(self._last_used.readable.glob(f"*/job-{job or '*'}.log"))
+        logs = sorted(self._last_used.readable.glob(f"*/job-{job or '*'}.*log"))
         return "\n".join(read_tail(log, MAX_LOG_BYTES // len(logs)) for log in logs)
 
     def _set_up(self, job: SuiteJob, source: checkout.FileSource) -> None:

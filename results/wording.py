@@ -288,6 +288,16 @@ def covered(report: Report) -> list[str]:
     return [_covered(each, op, report) for each in report.key_checks if (op := summaries.get((each.op, each.device)))]
 
 
+def _conformance(checks: OpChecks, op: OpSummary) -> list[str]:
+    if op.conforming is not None:
+        return [f"conformance: {op.conforming:,} of {count(op.conforming + (op.mismatching or 0), 'case')} agree"]
+    if checks.not_compared:
+        return [f"no conformance checks, as {checks.not_compared}"]
+    samples = checks.samples_agreeing + checks.samples_mismatching
+    left = f", {count(checks.cases_unfinished, 'case')} unfinished for time" * bool(checks.cases_unfinished)
+    return [f"conformance: {checks.samples_agreeing:,} of {count(samples, 'sample')} agree{left}"] * bool(samples)
+
+
 def _covered(checks: OpChecks, op: OpSummary, report: Report) -> str:
     run, parts = report.run, [f"tests: {accuracy(op)}"]
     parts += [f"{op.executed:,} of {count(op.statements, 'line')} ran"] if op.statements else []
@@ -299,6 +309,7 @@ def _covered(checks: OpChecks, op: OpSummary, report: Report) -> str:
     }
     replays = ", ".join(f"{number:,} {word}" for word, number in numbers.items() if number)
     parts.append(f"not replayed, as {checks.not_replayed}" if checks.not_replayed else f"replays: {replays}")
+    parts += _conformance(checks, op)
     if checks.tests_notice is not None:
         parts.append(f"its tests {'notice' if checks.tests_notice else 'miss'} a wrong result")
     if op.benchmarks:

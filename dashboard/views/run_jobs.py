@@ -140,6 +140,8 @@ def show(scope: Scope, op: str = "", device: str = "") -> None:
 
 def _kind(job: Job) -> str:
     task = job.task
+    if task.samples:
+        return "conformance samples"
     if task.is_beyond_tests:
         return "replayed calls" if task.calls else "tests with spoiled results"
     kind = "paired timing" if task.paired else f"{task.kind} retry" if job.is_retry else str(task.kind)

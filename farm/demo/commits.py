@@ -19,6 +19,7 @@ CONFORMANCE = """
 [conformance]
 module = "kernels"
 ops = { pow_scalar = "pow.Scalar", addmm = [], topk = [] }
+when = "sweeps"
 """
 FIRST_COMMIT_TIME = 1_767_258_000
 LEFT_OUT = ("__pycache__", ".*", "thorough")  # The thorough tests would take the interpreter minutes.

@@ -137,6 +137,8 @@ def _doing(progress: Progress) -> str:
 def describe(job: Job) -> str:
     if job.task.paired:
         return f"paired timing of base and head, round {job.task.look + 1}"
+    if job.task.samples:
+        return f"conformance samples of {subject_of(job)}"
     if job.task.is_beyond_tests:
         return f"{'replayed calls' if job.task.calls else 'tests with spoiled results'} of {subject_of(job)}"
     is_retry = job.is_retry and not job.task.for_accuracy

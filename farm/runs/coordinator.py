@@ -29,6 +29,7 @@ from results.model.runs import Comparison, FaultCode, Job, JobState, Run, Side
 from results.model.tasks import Claim, Ending, Lease, TreeEntry, UpcomingJob
 from results.rules.early_results import jobs_giving_way
 from results.rules.next_jobs import follow_ups
+from results.rules.spot_checks import budgets_of
 from results.store.database import Database
 from results.store.job_store import JobStore, by_comparison, insert_jobs
 from results.store.leases import Leases
@@ -146,10 +147,15 @@ class Coordinator:
         if not (lease := self.leases.take(job, active.run, claim)):
             self._wake(job.run)  # Cached results may have completed the job.
             return None
+        # The base is asked about the head's samples, so it needs the head's names for them.
+        named = read_op_list(active.repository, run.head.tree, run.root, run.settings) if job.task.samples else listed
+        spot_seconds = budgets_of(active.run, job)
+        needs_names = job.task.conforms or job.task.samples or spot_seconds
         return replace(
             lease,
             plain_ops=(*lease.settings.plain_ops, *(op for op in listed if listed[op].is_plain)),
-            stands_for=tuple((op, listed[op].stands_for) for op in listed if job.task.conforms),
+            stands_for=tuple((op, named[op].stands_for) for op in named if needs_names),
+            spot_seconds=spot_seconds,
             run=job.run,
             is_base=job.side is Side.BASE,
             upcoming=tuple(self._upcoming(active, job)),
@@ -165,11 +171,19 @@ class Coordinator:
 
     def _upcoming(self, active: ActiveRun, job: Job) -> Iterator[UpcomingJob]:
         """Lists the device's other first jobs under the same toolchain."""
-        for other in self.jobs.of_run(job.run) if active.is_small and not (job.is_retry or job.task.since) else ():
+        if not active.is_small or job.is_retry or job.task.since:
+            return
+        run = active.run
+        # Spot checks often meet an old mismatch, and then need the base even if its tests do not run.
+        needs_base = bool(run.base and not run.compares_toolchains and budgets_of(run, job))
+        for other in self.jobs.of_run(job.run):
             is_first = not (other.is_retry or other.task.variant or other.task.since)
-            is_alike = other.device == job.device and (other.side is job.side or not active.run.compares_toolchains)
+            is_alike = other.device == job.device and (other.side is job.side or not run.compares_toolchains)
             if is_first and is_alike and other.state is JobState.QUEUED:
                 yield UpcomingJob(task=other.task, is_base=other.side is Side.BASE)
+                needs_base &= other.side is Side.HEAD or other.task.kind.traits.runs_benchmarks
+        if needs_base:
+            yield UpcomingJob(task=job.task, is_base=True)
 
     def end(self, job_id: int, attempt: int, ending: Ending) -> bool:
         """Ends an attempt at a job. Returns False if that attempt no longer holds the lease."""

@@ -5,14 +5,14 @@ It may also check ops against torch itself. Follow-up jobs replay the recorded c
 
 from dataclasses import replace
 
-from jobs.probe.protocol import ConformanceRequest, ProbeCall, PytestRequest
+from jobs.probe.protocol import ProbeCall, PytestRequest
+from jobs.suites.conformance import SpotChecks, check_whole_cases
 from jobs.suites.suite_files import SuiteFiles
 from jobs.suites.suite_job import SuiteJob, ignored_suites
-from results.model.cases import CONFORMANCE, Outcome, Try
+from results.model.cases import Outcome, Try
 from results.model.job_results import Results
 from results.model.replays import ALL
 from results.model.serialization import from_data, to_data
-from results.model.settings import Conformance
 
 HUGE_ELEMENTS = 2**31
 SKIPS = (Outcome.SKIPPED, Outcome.UNSUPPORTED)
@@ -37,8 +37,11 @@ class AccuracyJob(SuiteJob):
             replace(self, report=as_replays)._replay()
         elif self.task.spoils:
             replace(self, report=as_spoiled).run_round(in_context=False)
+        elif self.task.samples:
+            SpotChecks(self).run_named()
         else:
-            super().run()
+            with SpotChecks(self).alongside():
+                super().run()
 
     def _replay(self) -> None:
         """Replays the calls in a pytest session of their test files, so that the library is set up as for its tests."""
@@ -63,27 +66,5 @@ class AccuracyJob(SuiteJob):
 
     def run_round(self, in_context: bool) -> None:
         super().run_round(in_context)
-        if self.settings.conformance and self.task.conforms:
-            self._check_conformance(self.settings.conformance)
-
-    def _check_conformance(self, conformance: Conformance) -> None:
-        settings = self.settings
-        present = [path for path in settings.tests if (self.root / path).exists()]
-        known = SuiteFiles(self.root, present, ignored_suites(settings.tests, settings.benchmarks), settings).all_ops()
-        names = dict(self.lease.stands_for) | dict(conformance.ops)  # An empty tuple exempts the op.
-        if ops := {op: names.get(op, ()) for op in known if self.task.covers([op]) and names.get(op) != ()}:
-            common = self.request()
-            request = ConformanceRequest(
-                device=common.device,
-                library=common.library,
-                cases=common.cases,
-                shard=common.shard,
-                shards=common.shards,
-                paths=[CONFORMANCE],
-                module=conformance.module,
-                context=conformance.context,
-                ops=ops,
-                all_ops=known,
-            )
-            # Conformance skips autotuning. It has a cache of its own, or the tests would check untuned kernels.
-            self.run_in_parallel(request, "conformance-{lane}")
+        if self.task.conforms:
+            check_whole_cases(self)

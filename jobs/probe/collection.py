@@ -101,7 +101,7 @@ class Collection:
         items[:] = self._select(items)
         self.finished = True
         count = sum(self.cases[item].id not in self.unrecorded for item in items)
-        if not self._request.calls:  # Otherwise the replayed calls are the cases.
+        if not (self._request.calls or self._request.conformance):  # Otherwise those are the cases.
             send(CasesCollected(count, sorted({op for case in self.cases.values() for op in case.ops})))
 
     def _describe(self, item: Any, library_names: set[str]) -> ProbeCase:

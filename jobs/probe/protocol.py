@@ -23,6 +23,7 @@ SHARED_CACHE_PATH = f"/proc/self/fd/{CACHE_DESCRIPTOR}"
 # Error messages that mean a lack of memory. Linux kills a test's subprocess with signal 9 for that reason.
 NO_MEMORY = re.compile(r"out of memory|MemoryError|ALLOC_FAILED|can't allocate memory|by signal 9 ", re.IGNORECASE)
 LENGTH_BYTES = 8
+ALL_SAMPLES = "all"  # In place of a sample's id, it stands for all samples of a conformance case.
 TYPE_KEY = "\0type"  # The NUL keeps it apart from keys that users choose, such as names of ops and variables.
 
 
@@ -98,6 +99,14 @@ class ConformanceRequest(SuiteRequest):
     context: str | None
     ops: Mapping[str, Sequence[str]]  # The ops to check, each with the torch ops that it implements, if those differ.
     all_ops: Sequence[str]
+
+    samples_folder: str | None = None  # Where the ops' samples are kept, which spares importing torch's database.
+    only_store: bool = False  # Only put the samples there, and report which ops have any.
+
+    # For spot checks, which run single samples.
+    ledger_folder: str = ""  # Where the processes of one job note how much of a budget they have spent.
+    seconds: Mapping[str, float] = field(default_factory=dict)  # Each op's budget.
+    samples: Mapping[str, Sequence[str]] = field(default_factory=dict)  # If any are named, by case, only they run.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,6 +195,7 @@ class PytestRequest(SuiteRequest):
     calls: Sequence[ProbeCall] = ()  # If there are any, they are replayed and no test runs.
     is_baseline: bool = False  # The calls are replayed on the base, to see whether the head's mismatches are old.
     huge_elements: int | None = None
+    conformance: ConformanceRequest | None = None  # If set, its spot checks run and no test does.
     spoils: Sequence[tuple[str, str]] = ()  # Functions whose results are spoiled, each after its op.
 
     # How benchmark processes cooperate: see `compile_helpers.py` and `paired_barrier.py`.
@@ -306,6 +316,7 @@ class CaseEnded(CaseBoundary):
     subtests: Sequence["CaseEnded"] = ()
     compile_seconds: float = 0
     kernels: Sequence[Mapping[str, Any]] = ()
+    failing_samples: Sequence[str] = ()
 
 
 class ImportSucceeded(ProbeEvent):

@@ -14,6 +14,7 @@ from .benchmark_plugin import BenchmarkPlugin
 from .benchmark_scripts.plugin import ScriptPlugin
 from .case_reporter import CaseReporter
 from .collection import Collection
+from .conformance.spot_checks import SpotChecker
 from .device import card_module
 from .events import send
 from .library_imports import LibraryImports
@@ -81,6 +82,7 @@ def run(request: PytestRequest, files: Sequence[int] = ()) -> None:
             else:
                 tracing.close()
             reporter.start(own, own_lines, own_margins)
+            plugin: Any
             for plugin in (benchmarks, barrier, *beyond_tests):
                 plugin.start(own)
             return own
@@ -109,7 +111,7 @@ def _beyond_tests(
 ) -> list[Any]:
     entries = Entries(library, reporter.is_source)
     recorder, spoiler = CallRecorder(collection, entries, margins.launches), Spoiler(collection, entries)
-    return [recorder, spoiler, Replayer(request, margins.launches, reporter.is_source)]
+    return [recorder, spoiler, Replayer(request, margins.launches, reporter.is_source), SpotChecker(request)]
 
 
 class ValidityCheck:

@@ -27,7 +27,7 @@ def main(events_descriptor: int, cores: list[int], needs_triton: bool, hidden: s
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != hidden]
     gc.disable()
     triton = ["triton.testing"] if needs_triton or importlib.util.find_spec("triton") else []
-    for module in ("torch", *triton, "pytest", f"{__package__}.conformance.conformance_session"):
+    for module in ("torch", *triton, "pytest", f"{__package__}.conformance_session"):
         try:
             importlib.import_module(module)
         except Exception as error:
@@ -60,8 +60,7 @@ def _warm_up_during_check(fork: protocol.ForkCommand) -> None:
 
 
 def _serve_request(fork: protocol.ForkCommand, files: list[int]) -> None:
-    from . import build_command, environment, pytest_session
-    from .conformance import conformance_session
+    from . import build_command, conformance_session, environment, pytest_session
 
     for module in fork.vendor_imports:  # These may touch the card, so they are imported only after the fork.
         try:

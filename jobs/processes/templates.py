@@ -85,6 +85,8 @@ class TemplateServer(ForkServer):
         own = self.request
         if wanted.record_lines > own.record_lines or wanted.record_margins > own.record_margins:
             return False
+        if wanted.conformance:  # Spot checks need only the library, whatever test files and options came with it.
+            return _session(replace(wanted, arguments=own.arguments)) == _session(own)
         # A retry names its cases and their files, so it does no harm that more files have been imported.
         has_files = names_cases and all(
             path.endswith(".py") and is_inside(path, own.paths) and path not in own.unneeded for path in wanted.paths

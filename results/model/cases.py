@@ -8,6 +8,7 @@ from results.model.replays import REPLAY
 
 CONFORMANCE = "(conformance)"  # The pseudo file name of the cases that compare ops with torch's own results.
 BUILD = "(build)"  # The pseudo file name of a failed build, which is reported like a failed import.
+ALL_SAMPLES = "all"  # In place of a sample's id, it stands for all samples of a conformance case.
 
 
 class Outcome(StrEnum):
@@ -105,6 +106,7 @@ class Try:
     cause: Cause | None = None  # Only if it failed, and the cause is known.
     seeded_as: str | None = None  # The case whose random seed it used, if not its own. See `Task.seeds`.
     kernels: tuple[CompiledKernel, ...] = ()  # Only on a compile-only device.
+    failing_samples: tuple[str, ...] = ()  # For a conformance case, the ids of the samples that mismatched.
 
 
 @dataclass(frozen=True, kw_only=True)

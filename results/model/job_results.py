@@ -35,8 +35,9 @@ class Results:
     # Seconds of wall-clock time. Processes that run at once share it, so the sum is about the job's duration.
     phases: dict[Phase, float] = field(default_factory=dict)
     calls: list[RecordedCall] = field(default_factory=list)
-    # Neither of the next two is among `tries`, because they are not outcomes of the library's own tests.
+    # None of the next three is among `tries`, because they are not outcomes of the library's own tests.
     replays: list[Try] = field(default_factory=list)
+    spot_checks: list[Try] = field(default_factory=list)  # Single samples of conformance cases.
     spoiled: list[Try] = field(default_factory=list)  # The tests that ran while their op's result was spoiled.
     unshared_import: str | None = None  # What the library's import does that keeps processes from sharing it.
 
@@ -47,6 +48,7 @@ class Results:
         self.operands += other.operands
         self.calls += other.calls
         self.replays += other.replays
+        self.spot_checks += other.spot_checks
         self.spoiled += other.spoiled
         if other.suite_ops:
             self.suite_ops = sorted({*self.suite_ops, *other.suite_ops})

@@ -61,3 +61,7 @@ class OpChecks:
     out_of_time: int = 0  # Variations that the time budget left out.
     not_replayed: str | None = None  # Why no call could be replayed, if none could.
     tests_notice: bool | None = None  # Whether a test fails when the op's result is spoiled. None if not checked.
+    samples_agreeing: int = 0  # Spot checks against torch's own results.
+    samples_mismatching: int = 0
+    cases_unfinished: int = 0  # Conformance cases of which the budget left out some or all samples.
+    not_compared: str | None = None  # Why no sample was compared with torch, although spot checks are on.

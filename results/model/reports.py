@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from results.model.cases import Case, Closeness
+from results.model.cases import CONFORMANCE, Case, Closeness
 from results.model.environments import Environment, EnvironmentChange, Origin
 from results.model.executed_lines import KernelSight
 from results.model.job_kinds import JobKind
@@ -92,6 +92,7 @@ class Finding:
     detail: str = ""  # For a mismatch, the script that shows it.
     test: str | None = None  # The case that reproduces it, if running one case is enough.
     cold: bool = False  # It failed only with empty caches.
+    samples: tuple[str, ...] = ()  # For a conformance case, the ids of the samples that mismatched.
     missed: bool = False  # A sweep found it in an op that selection had not chosen.
     command: str = ""  # The command line that reproduces it.
     excuse: str | None = None  # Who accepted or quarantined it, and why. It is not stored, as decisions can come later.
@@ -119,6 +120,11 @@ class Finding:
     def is_replay(self) -> bool:
         """Whether it comes from replaying or spoiling the tests' calls, so that `case` is not one of the tests."""
         return self.case.startswith(REPLAY)
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether Kernelfarm made up its case, which a commit therefore cannot rename."""
+        return self.case.startswith((REPLAY, CONFORMANCE))
 
     @property
     def identity(self) -> tuple[object, ...]:

@@ -135,7 +135,7 @@ class Run:
         """Whether its accuracy jobs also compare ops with torch's own results."""
         when = self.settings.conformance.when if self.settings.conformance else "never"
         is_thorough = self.is_sweep or self.source is Source.CATCH_UP  # A catch-up may stand in for part of a sweep.
-        return self.cases is None and (when == "always" or (when == "sweeps" and is_thorough))
+        return self.cases is None and (when == "always" or (when != "never" and is_thorough))
 
     def kinds_on(self, device: str) -> tuple[JobKind, ...]:
         return tuple(kind for kind in self.kinds if kind.runs_on(device))

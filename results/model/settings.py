@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 
 from results.model.replays import ALL, CHECKS
 
-HOW_OFTEN = ("never", "sweeps", "always")
+HOW_OFTEN = ("never", "sweeps", "changes", "always")
 
 Paths = Annotated[tuple[str, ...], "paths"]
 Patterns = Annotated[tuple[str, ...], "patterns"]  # A pattern that starts with ! is an exception to all the others.
@@ -31,7 +31,9 @@ class Conformance:
     # The torch functions that an op implements, where its name does not say. An empty list turns off its checks.
     ops: Annotated[tuple[tuple[str, tuple[str, ...]], ...], "torch names by op"] = ()
     # Which runs include the checks. Cases that a run names explicitly are always checked.
-    when: Annotated[str, Literal[HOW_OFTEN]] = "sweeps"
+    # With "changes", sweeps check everything, and other runs make spot checks within `seconds`.
+    when: Annotated[str, Literal[HOW_OFTEN]] = "changes"
+    seconds: Annotated[float, "seconds"] = 2  # For one run on one device, by estimate.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,6 +54,8 @@ class Task:
     calls: tuple[RecordedCall, ...] = ()  # If there are any, the job replays these calls instead of running tests.
     # Functions, each after its op. If there are any, the job spoils their results to see whether the tests notice.
     spoils: tuple[tuple[str, str], ...] = ()
+    # Conformance cases, each with the id of a sample. If there are any, the job runs only those samples.
+    samples: tuple[tuple[str, str], ...] = ()
     since: str | None = None  # A base older than the run's, used because these ops were not judged after it.
 
     @property
@@ -65,8 +67,8 @@ class Task:
 
     @property
     def is_beyond_tests(self) -> bool:
-        """Whether it replays calls or spoils results, so that it says nothing about the outcomes of the tests."""
-        return bool(self.calls or self.spoils)
+        """Whether it replays calls, spoils results or runs samples, and so says nothing of the tests' outcomes."""
+        return bool(self.calls or self.spoils or self.samples)
 
     @property
     def may_overlap(self) -> bool:
@@ -105,6 +107,7 @@ class Lease:
     task: Task
     plain_ops: tuple[str, ...] = ()  # `settings.plain_ops`, plus those that the preset finds in this commit.
     stands_for: tuple[tuple[str, tuple[str, ...]], ...] = ()  # Entries for `Conformance.ops` that the preset finds.
+    spot_seconds: tuple[tuple[str, float], ...] = ()  # The ops that get spot checks in this job, with their budgets.
     base_source: tuple[str, ...] = ()  # For a paired job: `settings.source` as the base has it.
     base_settings: Settings | None = None  # The base's settings, if they differ. Its checkout is built with them.
     untrusted: bool = False  # The job runs a fork's code. Only an isolated worker gets it, and uses separate caches.

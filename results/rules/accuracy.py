@@ -55,6 +55,7 @@ class Outcomes:
                 message=first.message,
                 detail=first.detail if is_mismatch else f"{tally}\n{first.detail}".strip(),
                 cold=is_cold,
+                samples=first.failing_samples,
                 test=case if is_mismatch or (history.case.test and self._fails_alone(case)) else None,
                 context=ops_option(context.ops) if context and not context.cases else None,
                 passed_on_base=bool(base and base.ever_passed and not base.case.is_import),

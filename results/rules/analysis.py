@@ -9,6 +9,7 @@ from results.rules.beyond_tests import BeyondTests
 from results.rules.compiling import Compilations
 from results.rules.line_coverage import CommitSource, DeviceCoverage
 from results.rules.retries import SuiteComparison
+from results.rules.spot_checks import SpotChecks
 from results.rules.timing_comparison import Timing, timings
 
 
@@ -25,7 +26,11 @@ class Analysis:
 
     @cached_property
     def beyond_tests(self) -> BeyondTests:
-        return BeyondTests(self.run, self.comparison)
+        return BeyondTests(self.run, self.comparison, self.spot_checks)
+
+    @cached_property
+    def spot_checks(self) -> SpotChecks:
+        return SpotChecks(self.run, self.comparison)
 
     @cached_property
     def compilations(self) -> Compilations:

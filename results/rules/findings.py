@@ -45,6 +45,8 @@ def _case_passes_or_is_gone(analysis: Analysis, finding: Finding) -> bool:
 
 def _mismatch_is_fixed(analysis: Analysis, finding: Finding) -> bool:
     """An op that clearly refuses the input no longer mismatches."""
+    if finding.case not in analysis.cases.head and analysis.spot_checks.is_fixed(finding):
+        return True
     if (history := analysis.cases.head.get(finding.case)) and history.never_ran:
         return history.tries[0].outcome is Outcome.UNSUPPORTED
     return _case_passes_or_is_gone(analysis, finding)

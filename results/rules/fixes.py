@@ -93,7 +93,7 @@ class _Tracker:
         return [
             each
             for each in failures
-            if (each.since or not each.new) and each.identity not in known and not each.is_replay
+            if (each.since or not each.new) and each.identity not in known and not each.is_generated
         ]
 
     def follow(self, finding: Finding) -> Finding:
@@ -112,7 +112,7 @@ class _Tracker:
         if now:
             case = next((each for each in now if each.bad), now[0]).case.id
             return replace(finding, case=case + finding.case.removeprefix(test), test=finding.test and case)
-        if finding.kind in FAILURES and test not in cases.base and not finding.is_untested:
+        if finding.kind in FAILURES and test not in cases.base and not (finding.is_untested or finding.is_generated):
             # It was renamed in a commit at which its op was not judged.
             alike = [
                 each for each in self._unreported if each.op == finding.op and ("::" in each.case) == ("::" in test)

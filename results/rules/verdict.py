@@ -101,7 +101,7 @@ class _Draft:
         comparison, device = analysis.comparison, analysis.comparison.device
         outcomes = Outcomes(comparison, analysis.cases)
         lost = {each.identity: each for each in BaseTests(analysis).findings()}
-        self.findings += [*outcomes.failures(), *lost.values()]
+        self.findings += [*analysis.spot_checks.merged(outcomes.failures()), *lost.values()]
         # A tolerance that was widened to hide a wrong result is reported once, as the lost test.
         later = (*outcomes.weakened(), *head_settings.findings(self._run, comparison))
         self.findings += [each for each in later if replace(each, kind=Kind.LOST_TEST).identity not in lost]

@@ -170,6 +170,8 @@ def _results(connection: Connection, job: Job) -> Results:
         results.tries = [replace(each, seeded_as=seeds.get(each.case.id)) for each in kept]
     if job.reused_from and not job.task.conforms:
         results.tries = [each for each in results.tries if each.case.file != CONFORMANCE]
+    if job.reused_from:  # The earlier job's spot checks were chosen for its own run.
+        results.spot_checks = []
     if job.reused_from and job.task.ops is not None:  # The earlier job may have run more ops.
         ops = set(job.task.ops)
         results.tries = [each for each in results.tries if each.case.is_import or not ops.isdisjoint(each.case.ops)]

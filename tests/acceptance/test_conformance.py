@@ -1,15 +1,15 @@
 """Conformance checks, which compare ops with torch and find faults that the library's own tests miss."""
 
 import contextlib
+import re
 import subprocess
 
 import pytest
 
 from farm.config.home import open_store
-from farm.local.local_farm import LocalFarm
-from jobs.machines.vendors import stand_ins
 from results.model.cases import CONFORMANCE
 from results.queries.op_history import OpHistory
+from results.wording import covered
 from tests.library import Library, still_open
 from tests.one_job import PYTHON
 
@@ -54,33 +54,6 @@ FAULTS = {
     "return x.sqrt()": "return x.sqrt() if x.numel() or x.dtype != torch.float32 else os.abort()",
 }
 NAMES = ("logit", "addr_", "topk", "exponential_", "raise_to", "neg", "sqrt")
-
-# torch's OpInfo database imports these modules, which takes longer than most of the checks here.
-PRELOAD = """
-import sys
-
-if "zygote" in str(sys.orig_argv):
-    import gc
-
-    gc.disable()
-    import torch._dynamo
-
-    try:
-        import scipy.signal
-    except ImportError:
-        pass
-"""
-
-
-@pytest.fixture(scope="module")
-def farm(tmp_path_factory):
-    """Its worker imports the slow modules once, in place of once for each job. The demo's tests do without this."""
-    folder = tmp_path_factory.mktemp("preload")
-    (folder / "sitecustomize.py").write_text(PRELOAD)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(folder))
-        with LocalFarm([stand_ins()["interpreter"]], PYTHON) as running:
-            yield running
 
 
 def with_ops(library, names=NAMES):
@@ -134,11 +107,17 @@ def test_a_mismatchs_script_fails_on_the_head_and_passes_on_the_base_without_ker
     scripts = {each.op: each.detail for each in report.findings if "float64" in each.case}
     assert len(scripts) == 6 and all(script.count("\n") < 10 for script in scripts.values())
     assert len(scripts["topk"]) < 1000  # Shrunk from 250 elements.
+    assert run_scripts(library, scripts.values(), tmp_path) == (["0"] * 6, ["1"] * 6)
+
+
+def run_scripts(library, scripts, folder):
+    """Returns 1 for each script that passes and 0 for each that fails, on the head and on the base."""
     each_in_turn = "import sys\nfor text in sys.argv[1:]:\n try: exec(text, {}); print(1)\n except Exception: print(0)"
-    library.git("worktree", "add", "--detach", str(tmp_path / "base"), "HEAD~")
-    for folder, answer in ((library.path, "0"), (tmp_path / "base", "1")):
-        command = [PYTHON, "-c", each_in_turn, *scripts.values()]
-        assert subprocess.check_output(command, cwd=folder, text=True).split() == [answer] * 6
+    library.git("worktree", "add", "--detach", str(folder / "base"), "HEAD~")
+    command = [PYTHON, "-c", each_in_turn, *scripts]
+    return tuple(
+        subprocess.check_output(command, cwd=own, text=True).split() for own in (library.path, folder / "base")
+    )
 
 
 def test_an_old_mismatch_counts_against_no_commit_and_stays_open_until_a_sweep_sees_it_gone(library, farm):
@@ -146,7 +125,7 @@ def test_an_old_mismatch_counts_against_no_commit_and_stays_open_until_a_sweep_s
         return [finding.case for finding in still_open(report)]
 
     wrong = "return x.neg().nan_to_num(0, torch.inf, -torch.inf) if x.dtype == torch.float32 else -x"
-    with_ops(library, ["neg"]).edit("mylib/ops.py", "return -x", wrong).commit()
+    with_ops(library, ["neg"]).set('when = "sweeps"').edit("mylib/ops.py", "return -x", wrong).commit()
     library.commit()
     sweep = library.judge(farm)
     case = f"{CONFORMANCE}::neg[dtype=torch.float32, variation=nan]"
@@ -179,6 +158,7 @@ def test_through_torchs_dispatcher_only_samples_of_the_ops_overload_count(librar
     report = library.judge(farm, cases=(CONFORMANCE,))
     assert {(each.op, each.kind) for each in report.findings} == {("largest", "mismatch")}
     assert "with mylib.enabled():\n    got = torch.amax(a" in report.findings[0].detail
+    assert {(each.op, each.new) for each in library.judge(farm, ops="largest").findings} == {("largest", False)}
 
 
 def test_nan_is_no_mismatch_where_torch_promises_nothing_for_it(library, farm):
@@ -211,11 +191,132 @@ def test_a_negative_degree_or_a_convolution_without_channels_is_no_mismatch(libr
     assert all(op.conforming for op in report.ops)
 
 
-def test_a_missing_conformance_module_makes_the_run_incomplete(library, farm):
-    library.set('[conformance]\nmodule = "mylib.absent"').commit()
+def test_a_missing_conformance_module_makes_a_sweep_incomplete_and_is_reported_for_a_change(library, farm):
+    library.set('[conformance]\nmodule = "mylib.absent"\nops.negate = "neg"').commit()
     library.commit()
     report = library.judge(farm)
     assert report.verdict == "incomplete"
     assert report.problems == (
         "interpreter: conformance could not start: ModuleNotFoundError: No module named 'mylib.absent'",
     )
+    change = library.judge(farm, ops="negate")
+    assert change.verdict == "pass" and "no conformance checks, as they could not start (Module" in covered(change)[0]
+
+
+KERNELS = """
+import os, torch, triton
+import triton.language as tl
+
+@triton.jit
+def negate(x, out, size, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + offsets, -tl.load(x + offsets, mask=offsets < size), mask=offsets < size)
+
+def neg(x):
+    if x.dtype != torch.float32:
+        raise NotImplementedError
+    x, out = x.contiguous(), x.new_zeros(x.shape)
+    negate[(triton.cdiv(x.numel(), 1024),)](x, out, x.numel(), BLOCK=1024)
+    return out
+
+class Sine(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x.sin()
+
+    @staticmethod
+    def backward(context, grad):
+        return grad * context.saved_tensors[0].cos()
+
+sin = Sine.apply
+
+def abs(x):
+    return x.where(x > 0, -x)  # At 0 its gradient is -1, which is as right as torch's 0.
+
+def amax(x, dim=(), keepdim=False):
+    if x.dtype == torch.float32 and not x.dim() and keepdim:
+        os.abort()
+    return x.amax(dim, keepdim) + 1 if keepdim else x.amax(dim)
+
+def fused(x):
+    return x
+"""
+NEW_FAULTS = {
+    "triton.cdiv(x.numel(), 1024)": "triton.cdiv(x.numel() - 1, 1024) or 1",
+    "grad * context.saved_tensors[0].cos()": "context.saved_tensors[0].cos()",
+    "else x.amax(dim)": "else (x.amin(dim) if x.dtype == torch.float32 and x.is_contiguous() else x.amax(dim))",
+    "def abs(x):\n": "def abs(x):\n    x = x.clone()\n",
+    "def fused(x):\n    return x": "def fused(x):\n    return x.clone()",
+}
+
+
+def case_of(op, variation):
+    return f"{CONFORMANCE}::{op}[dtype=torch.float32, variation={variation}]"
+
+
+def new_cases(report):
+    return {each.case: each for each in report.findings if each.new}
+
+
+@pytest.fixture(scope="module")
+def changed(tmp_path_factory, farm):
+    """A commit with three new faults, judged as a change. Its `amax` was already wrong, and already crashed."""
+    library = Library(tmp_path_factory.mktemp("changed") / "library")
+    library.edit("kernelfarm.toml", "replay.off", "processes = 2\nreplay.off")
+    with_ops(library, ["neg", "sin", "abs", "amax", "fused"]).set("seconds = 7").write("mylib/ops.py", KERNELS).commit()
+    for right, wrong in NEW_FAULTS.items():
+        library.edit("mylib/ops.py", right, wrong)
+    library.commit()
+    return library, library.judge(farm, ops=None)
+
+
+def test_a_change_is_checked_at_block_edges_and_in_gradients_and_an_old_mismatch_hides_no_new_one(changed):
+    _, report = changed
+    new = new_cases(report)
+    assert report.verdict == "regressed"
+    assert [case for case in new if "amax" not in case] == [case_of("neg", "block-edge"), case_of("sin", "gradient")]
+    assert "1025" in new[case_of("neg", "block-edge")].message
+    assert "the gradient of mylib.sin" in new[case_of("sin", "gradient")].message
+    assert "keepdim=True" not in new[case_of("amax", "plain")].message
+    old = [each for each in report.findings if not each.new]
+    assert old and all(each.op == "amax" and "keepdim=True" in each.detail for each in old)
+
+
+def test_the_report_says_what_spot_checks_covered_and_what_the_budget_left_out(changed):
+    _, report = changed
+    lines = {line.split()[0]: line for line in covered(report)}
+    assert "no conformance checks, as torch has no sample for it" in lines["fused"]
+    assert re.search(r"conformance: (\d+) of \1 samples agree", lines["abs"])
+    assert re.search(r"samples agree, \d+ cases unfinished for time", lines["amax"])
+    assert any(
+        re.search(r"`conformance.seconds` left out .*samples of amax \(.*float16", note) for note in report.notes
+    )
+
+
+def test_the_scripts_for_a_block_edge_and_a_gradient_fail_only_on_the_head(changed, tmp_path):
+    library, report = changed
+    scripts = [each.detail for each in new_cases(report).values() if each.op != "amax"]
+    assert run_scripts(library, scripts, tmp_path) == (["0"] * 2, ["1"] * 2)
+
+
+def test_whole_cases_find_the_same_faults_and_an_old_mismatch_hides_no_new_one_there_either(changed, farm):
+    library, report = changed
+    cases = [case_of("amax", "plain"), case_of("amax", "nan"), case_of("neg", "block-edge"), case_of("sin", "gradient")]
+    whole = new_cases(library.judge(farm, ops="amax,neg,sin", cases=tuple(cases)))
+    assert set(whole) == set(cases) & set(new_cases(report)) >= {cases[0], *cases[2:]}
+    assert "keepdim=True" not in whole[cases[0]].message
+
+
+def test_a_new_block_size_is_not_blamed_for_an_old_fault_and_a_change_can_close_a_finding(changed, farm):
+    library, _ = changed
+    library.edit("mylib/ops.py", "triton.cdiv(x.numel() - 1, 1024) or 1", "triton.cdiv(x.numel(), 1024)")
+    library.edit("mylib/ops.py", "return context.saved", "return grad * context.saved").commit()
+    assert {each.op for each in still_open(library.judge(farm, ops="neg,sin"))} == {"amax"}
+
+    # Both commits are wrong for 2,049 elements, which only the larger block brings among the samples.
+    library.edit("mylib/ops.py", "    return out\n", "    return out + (x.numel() == 2049)\n").commit()
+    library.edit("mylib/ops.py", "BLOCK=1024", "BLOCK=2048").commit()
+    for request in ({}, {"cases": (case_of("neg", "block-edge"),)}):
+        report = library.judge(farm, ops="neg", **request)
+        assert [(each.case, each.new) for each in report.findings] == [(case_of("neg", "block-edge"), False)]

@@ -6,6 +6,7 @@ The check executes generated Python source, so the script that comes with a mism
 import math
 import string
 import sys
+import textwrap
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +15,9 @@ from typing import Any
 import torch
 
 from ..device import synchronize
-from ..scripts import SCRIPT, is_refusal, outputs
+from ..events import send, shorten
+from ..protocol import ScriptRunning
+from ..scripts import MAX_SCRIPT, SCRIPT, is_refusal, outputs
 from .expectations import DispatchLog, Expectation, expectations
 from .samples import CallSample, TensorArg
 from .targets import Target
@@ -48,6 +51,14 @@ class UnusableSample(Exception):
     """The sample cannot be checked: torch rejects it, for example, or dispatches it to a different overload."""
 
 
+@dataclass(frozen=True)
+class Candidate:
+    """A sample that torch has yet to accept."""
+
+    id: str  # The same on every commit.
+    check: Callable[[], "SampleCheck"]  # Raises `UnusableSample`.
+
+
 class SampleCheck:
     def __init__(self, target: Target, sample: CallSample, setup: ScriptSetup) -> None:
         """Computes the reference result with torch, on the CPU and in float64."""
@@ -70,25 +81,41 @@ class SampleCheck:
                 variables = self._fresh("cpu")
                 with self._log:
                     exec(self._call(target.torch_call, "cpu"), variables)
-            self._want = _run(self._reference, self._fresh("cpu"))["want"]
+            self._want = run_script(self._reference, self._fresh("cpu"))["want"]
         except Exception as error:
             raise UnusableSample from error
         if target.overload is not None and target.overload not in self._log.calls:
             raise UnusableSample
 
     def _add_out(self) -> None:
-        like = _run(self._call(self._target.torch_call, "cpu"), self._fresh("cpu"))["got"]
+        like = run_script(self._call(self._target.torch_call, "cpu"), self._fresh("cpu"))["got"]
         layout = next((each.layout for each in self._names if each.layout), "")
         self._names[TensorArg(torch.zeros_like(like)).laid_out(layout)] = "out"
 
-    def run(self, announce: Callable[[str], None]) -> SampleMismatch | None:
-        """Runs the sample on the device, and returns the first mismatch.
+    @property
+    def elements(self) -> int:
+        return self.sample.size + sum(each.numel() for _, each in outputs("", self._want))
 
-        `announce` gets the script just before the library is called, since the process may not survive that call.
-        """
+    @property
+    def is_random(self) -> bool:
+        return self._log.is_random
+
+    @property
+    def has_function(self) -> bool:
+        name = self._target.library_call.rpartition(".")[2]
+        return bool(self._setup.context) or callable(getattr(sys.modules[self._setup.package], name, None))
+
+    def run(self) -> SampleMismatch | None:
+        """Runs the sample on the device, and returns the first mismatch."""
+        try:
+            return self._compare()
+        finally:
+            send(ScriptRunning(None))
+
+    def _compare(self) -> SampleMismatch | None:
         device = self._setup.device
         try:
-            own = _run(self._call(self._target.torch_call, device), self._fresh(device))
+            own = run_script(self._call(self._target.torch_call, device), self._fresh(device))
             synchronize(device)
             expected = expectations(self._result, own, self._log, is_finite=self.sample.is_finite)
             wanted = list(expected) if self._has_reference(own) else None
@@ -97,13 +124,15 @@ class SampleCheck:
         if wanted is None:
             raise UnusableSample
         variables, before = self._fresh(device), self._fresh(device)
-        announce(self._script())
+        _spoil_free_memory(own[self._result])
+        send(ScriptRunning(shorten(self._script(), MAX_SCRIPT)))  # The process may not survive the call.
         try:
-            _run(self._library_call(), variables)
+            run_script(self._library_call(), variables)
             synchronize(device)
         except Exception as error:
             message = str(error).strip() or traceback.extract_tb(error.__traceback__)[-1].line
-            return self._mismatch(REFUSAL if is_refusal(error) else CRASH, f"{type(error).__name__}: {message}")
+            kind = REFUSAL if self._is_refusal(error, variables) else CRASH
+            return self._mismatch(kind, f"{type(error).__name__}: {message}")
         for name in self._names.values():
             kept = Expectation(name, f"before_{name}")
             for each in (own, variables):
@@ -111,6 +140,9 @@ class SampleCheck:
             if name != self._result and not kept.mismatch(own) and (change := kept.mismatch(variables)):
                 return self._mismatch(CHANGED, change, kept.assertion(), f"{kept.want} = {name}.clone()")
         return self._wrong_form(own, variables) or self._wrong_values(wanted, variables)
+
+    def _is_refusal(self, error: Exception, variables: dict[str, Any]) -> bool:
+        return is_refusal(error)
 
     def _has_reference(self, own: dict[str, Any]) -> bool:
         own["want"] = self._want
@@ -136,8 +168,11 @@ class SampleCheck:
         return None
 
     def _mismatch(self, kind: str, message: str, assertion: str = "", first: str = "") -> SampleMismatch:
-        call = f"{self._target.library_call}({self.sample.arguments({}, self._setup.device)})"
-        return SampleMismatch(kind, f"{kind} in {call}: {message}", self._script(first, assertion), self.sample)
+        message = f"{kind} in {self._describe()}: {message}"
+        return SampleMismatch(kind, message, self._script(first, assertion), self.sample)
+
+    def _describe(self) -> str:
+        return f"{self._target.library_call}({self.sample.arguments({}, self._setup.device)})"
 
     def _script(self, first: str = "", assertion: str = "") -> str:
         setup = self._setup
@@ -151,17 +186,26 @@ class SampleCheck:
         return "\n".join(f"{name} = {tensor.source(device)}" for tensor, name in self._names.items())
 
     def _fresh(self, device: str) -> dict[str, Any]:
-        return _run(self._inputs(device), self._setup.variables())
+        return run_script(self._inputs(device), self._setup.variables())
 
     def _call(self, function: str, device: str) -> str:
         out = ", out=out" if "out" in self._names.values() else ""
         return f"got = {function}({self.sample.arguments(self._names, device)}{out})"
 
     def _library_call(self) -> str:
-        call = self._call(self._target.library_call, self._setup.device)
-        return f"with {self._setup.context}():\n    {call}" if self._setup.context else call
+        return self._in_context(self._call(self._target.library_call, self._setup.device))
+
+    def _in_context(self, source: str) -> str:
+        return f"with {self._setup.context}():\n{textwrap.indent(source, '    ')}" if self._setup.context else source
 
 
-def _run(source: str, variables: dict[str, Any]) -> dict[str, Any]:
+def _spoil_free_memory(result: Any) -> None:
+    """Fills freed blocks of the result's size, or an unwritten element might hold an earlier call's right value."""
+    tensors = [each for _, each in outputs("", result) if each.is_floating_point()]
+    spoiled = [torch.full_like(each, -1234.0) for each in tensors for _ in range(8)]
+    spoiled.clear()
+
+
+def run_script(source: str, variables: dict[str, Any]) -> dict[str, Any]:
     exec(compile(source, SCRIPT, "exec"), variables)
     return variables

@@ -3,22 +3,17 @@
 Each sample can be written out as Python source.
 """
 
-import contextlib
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
 import torch
 
 from ..identity import tensor_shape
-from .targets import Target
 
 MAX_ELEMENTS = 2048  # The limit for all tensors of a sample together, since its script spells them out.
-MAX_READ = 500  # How many samples are read from one OpInfo.
-MAX_SAMPLES = 24  # How many samples one case runs for each target.
 LAYOUTS = {  # For each layout, the expression that creates it and the number of dimensions that it needs.
     "transposed": (".mT.contiguous().mT", 2),
     "sliced": (".repeat_interleave(2, -1)[..., 1::2]", 1),
@@ -32,9 +27,12 @@ LITERALS = (type(None), type(...), int, float, complex, str, slice, torch.dtype,
 class TensorArg:
     values: Any  # A tensor on the CPU.
     layout: str = ""
+    drawn_by: str = ""  # For a large tensor, the expression that makes it, since it is not spelled out.
 
     def source(self, device: str) -> str:
         """Writes the tensor as Python. Rounding to four digits loses nothing, as the check runs this very text."""
+        if self.drawn_by:
+            return f"{self.drawn_by}.to({device!r})"
         values, suffix = self.values, LAYOUTS[self.layout][0] if self.layout else ""
         numbers = [_brief(number) for number in values.flatten().tolist()]
         shape = f".reshape({list(values.shape)})" if values.dim() != 1 else ""
@@ -72,6 +70,11 @@ class CallSample:
     def is_finite(self) -> bool:
         return all(_finiteness(self))
 
+    @property
+    def description(self) -> str:
+        """Equal for samples that differ only in their random values."""
+        return f"{self.arguments({}, '')} {_finiteness(self)}"
+
     def mapped(self, change: Callable[[Any], Any]) -> "CallSample":
         def walk(value: Any) -> Any:
             if isinstance(value, (list, tuple)):
@@ -104,33 +107,20 @@ class _Text(str):
     __repr__ = str.__str__
 
 
-def samples(target: Target, dtype: Any, variation: str) -> list[CallSample]:
-    """Returns the distinct samples of a target for one dtype and variation, the smallest first."""
-    varied = [each for sample in _of_op_db(target, dtype) for each in _varied(sample, variation)]
-    varied = [each for sample in varied for each in _defined(sample, target.torch_call)]
-    # Samples that differ only in their random values add little.
-    distinct = {(each.arguments({}, ""), _finiteness(each)): each for each in varied}
-    return sorted(distinct.values(), key=lambda sample: sample.size)
+def varied_samples(given: list[CallSample], variation: str, torch_call: str, overload: Any) -> list[CallSample]:
+    """Returns the distinct samples of one variation.
 
-
-def spread(items: list[Any]) -> list[Any]:
-    """Picks at most `MAX_SAMPLES` items, evenly spaced from the first to the last."""
-    indices = {index * (len(items) - 1) // (MAX_SAMPLES - 1) for index in range(MAX_SAMPLES)}
-    return [item for index, item in enumerate(items) if index in indices]
-
-
-def _of_op_db(target: Target, dtype: Any) -> Iterator[CallSample]:
-    for info in target.infos:
-        with contextlib.suppress(Exception):  # Some of torch's generators lack a dtype or a package.
-            for given in islice(info.sample_inputs_func(info, "cpu", dtype, False), MAX_READ):
-                sample = CallSample((given.input, *given.args), dict(given.kwargs)).mapped(_as_tensor_arg)
-                if sample.size <= MAX_ELEMENTS and all(isinstance(x, (TensorArg, *LITERALS)) for x in sample.leaves):
-                    yield _with_scalars(sample, target.overload)
-
-
-def _as_tensor_arg(leaf: Any) -> Any:
-    is_dense = isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided and not leaf.is_nested
-    return TensorArg(leaf.detach()) if is_dense else leaf
+    However few are taken from the start of the list, they are spread over all sizes. The median size comes first.
+    """
+    varied = [each for sample in given for each in _varied(_with_scalars(sample, overload), variation)]
+    varied = [each for sample in varied for each in _defined(sample, torch_call)]
+    by_size = sorted({each.description: each for each in varied}.values(), key=lambda sample: sample.size)
+    order, spans = [len(by_size) // 2, len(by_size) - 1, 0], [(0, len(by_size))]
+    for start, end in spans:
+        if end - start > 1:
+            order.append(middle := (start + end) // 2)
+            spans += [(middle, end), (start, middle)]
+    return [by_size[index] for index in dict.fromkeys(order) if by_size]
 
 
 def _with_scalars(sample: CallSample, overload: Any) -> CallSample:
