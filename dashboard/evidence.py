@@ -10,9 +10,11 @@ from dashboard.markup import code, div, folded, joined, link, muted, tag
 from dashboard.scope import Scope
 from results import wording
 from results.model.reports import Finding, Kind
+from results.rules.causes import one_of_each_op
 from results.rules.findings import FINDING_KINDS, Detail
 
 MAX_CASES = 8
+MAX_OPS = 6
 MAX_DETAIL = 4_000
 FIELDS = ("kind", "op", "device", "case", "new", "message", "excuse", "command")
 
@@ -40,7 +42,10 @@ def size(group: Sequence[Finding]) -> str:
 def summary(scope: Scope, group: Sequence[Finding], *, is_fixed: bool = False) -> Markup:
     first, devices = group[0], wording.some(sorted({each.device for each in group}), 4)
     badge = symbols.finding_badge(first, is_fixed=is_fixed)
-    return joined([badge, scope.op_link(first.op, first.device), muted(f"on {devices} · {size(group)}")])
+    examples = one_of_each_op(group)  # A group of one cause can span ops.
+    ops = joined((scope.op_link(each.op, each.device) for each in examples[:MAX_OPS]), ", ")
+    more = f"and {wording.count(len(examples) - MAX_OPS, 'more op')}" if examples[MAX_OPS:] else ""
+    return joined([badge, ops, more, muted(f"on {devices} · {size(group)}")])
 
 
 def _evidence(finding: Finding) -> list[Markup]:
@@ -60,7 +65,7 @@ def block(scope: Scope, group: Sequence[Finding], run: int, *, is_fixed: bool = 
     log = link(scope.url("runs", run=run, **job), "Log →") if first.command else ""  # An import has neither.
     return div(
         div(summary(scope, group, is_fixed=is_fixed), log, style="card-head"),
-        div(joined([where, code(wording.gist(first.message, 220))]), style="gist"),
+        div(joined([where, code(wording.gist(first.cause or first.message, 220))]), style="gist"),
         div(muted(first.excuse)) if first.excuse else "",
         folded("Evidence and command", command, *cases, more),
         style="finding",

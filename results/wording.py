@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from results.model.environments import (
-    BASE_TOOLCHAIN,
     DEFAULT_TOOLCHAIN,
     Difference,
     Environment,
@@ -17,8 +16,9 @@ from results.model.problems import Problem, ProblemCode
 from results.model.progress import Confirmation, EarlyFailure, TimeSpent, UnfinishedOp
 from results.model.replays import OpChecks
 from results.model.reports import Carried, Finding, OpSummary, Report, Standing
-from results.model.runs import Estimate, Job, Side
+from results.model.runs import Estimate, Job, Run, Side, Source
 from results.model.tasks import Variant
+from results.model.workers import Heartbeat
 
 NOT_MEASURED = "–"
 MAX_SCRIPT = 2000  # The longest script, in characters, that a summary shows. JSON and the dashboard have no limit.
@@ -29,6 +29,7 @@ CONFIRMATIONS = {
     Confirmation.DISMISSED: "· not counted as a new failure",
 }
 INTERRUPTED = "the run was interrupted"
+ENVIRONMENT_TITLE = "Broken by the change of environment, not by this commit"
 UNCONFIRMED_TITLE = "Failing when the run stopped, but not confirmed, so not counted"
 PROBLEMS = {
     ProblemCode.OTHER: "{message}",
@@ -234,14 +235,40 @@ def environment(seen: Environment) -> str:
     return f"{card}; Python {seen.python}, torch {seen.torch}, {triton}"
 
 
-def toolchains_title(change: EnvironmentChange) -> str:
-    before, after = (each.toolchain or DEFAULT_TOOLCHAIN for each in (change.before, change.after))
-    names = (
-        "the base's toolchain to the head's"
-        if (before, after) == (BASE_TOOLCHAIN, DEFAULT_TOOLCHAIN)
-        else f"{before} to {after}"
-    )
-    return f"What differs on {change.device}, from {names}"
+def named_toolchains(heartbeat: Heartbeat) -> list[tuple[str, str]]:
+    """The name and a description of each of a worker's named toolchains."""
+    offered = [(f"toolchain {name}", environment(seen)) for name, seen in heartbeat.toolchains.items()]
+    return offered + [(f"broken toolchain {name}", why) for name, why in heartbeat.broken_toolchains.items()]
+
+
+def change_of_environment(change: EnvironmentChange) -> str:
+    """One line that tells this change apart from others."""
+    first = some([gist(difference(each), 120) for each in change.differences], 3)
+    return f"the change of {change.device}'s environment ({first})"
+
+
+def toolchain_names(run: Run) -> tuple[str, str]:
+    """What to call the base's toolchain and the head's."""
+    if run.source is Source.LOCAL:
+        return "--base-python", "--python"
+    return run.base_toolchain or DEFAULT_TOOLCHAIN, run.toolchain or DEFAULT_TOOLCHAIN
+
+
+def known_title(run: Run) -> str:
+    """The heading of the findings that both sides have."""
+    return "Under both toolchains" if run.compares_only_toolchains else "Already on the base"
+
+
+def environment_headings(report: Report) -> list[tuple[str, EnvironmentChange]]:
+    """The differences between environments that a report starts with, each with its heading."""
+    before, after = toolchain_names(report.run)
+    return [
+        *((f"What differs on {each.device}, from {before} to {after}", each) for each in report.toolchains),
+        *(
+            (f"The environment of {each.device} has changed since an earlier run", each)
+            for each in report.environment_changes
+        ),
+    ]
 
 
 def differences(change: EnvironmentChange, max_packages: int = 12) -> list[str]:
@@ -253,9 +280,12 @@ def differences(change: EnvironmentChange, max_packages: int = 12) -> list[str]:
 
 
 def difference(each: Difference) -> str:
+    return f"{each.name}: {' → '.join(values_of(each))}"
+
+
+def values_of(each: Difference) -> list[str]:
     absent = "not set" if each.part is Part.VARIABLE else "not installed"
-    before, after = (absent if value is None else value or '""' for value in (each.before, each.after))
-    return f"{each.name}: {before} → {after}"
+    return [absent if value is None else value or '""' for value in (each.before, each.after)]
 
 
 def place_of(findings: Sequence[Finding]) -> str:

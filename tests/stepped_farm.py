@@ -83,6 +83,7 @@ class SteppedFarm:
             for forks in {False, heartbeat.isolated}
             for environment in (None, heartbeat.environment)
         ]
+        names.append(self.broker.toolchains_queue(heartbeat.device, heartbeat.all_environments))
         with self.broker.app() as app, app.connection_for_read() as connection:
             for own in names:
                 with contextlib.suppress(queue.Empty), connection.SimpleQueue(own, no_ack=True) as messages:
@@ -92,7 +93,9 @@ class SteppedFarm:
         """Leases this worker's next job. Gives None if there was no message, and else a function that ends the job."""
         if not (job := self.fetch(name)):
             return None
-        lease = self.dispatcher.lease(job, Claim(worker=name, probe="p", environment=self.heartbeats[name].environment))
+        own = self.heartbeats[name]
+        claim = Claim(worker=name, probe="p", environment=own.environment, toolchains=tuple(own.toolchains.values()))
+        lease = self.dispatcher.lease(job, claim)
         if not lease:
             return lambda fault=None: None
         run = self.coordinator.active()[job.run].run
@@ -132,9 +135,10 @@ class SteppedFarm:
 
     def answer(self, job, run):
         """An op's test fails where its file says so, or a note that selection takes for documentation."""
-        task, found = job.task, []
+        task, found, triton = job.task, [], self.coordinator.jobs.get(job.id).environment.triton
         for op in (op for op in OPS if task.covers([op])):
-            is_broken = "BROKEN" in self.read_checkout(job, f"mylib/{op}.py") + self.read_checkout(job, f"{op}.md")
+            text = self.read_checkout(job, f"mylib/{op}.py") + self.read_checkout(job, f"{op}.md")
+            is_broken = "BROKEN" in text or f"NOT UNDER TRITON {triton}" in text
             for name in re.findall(r"def (test_\w+)", self.read_checkout(job, f"tests/test_{op}.py")):
                 its_case = case(name, op, f"tests/test_{op}.py")
                 if its_case.id in (task.cases or [its_case.id]):

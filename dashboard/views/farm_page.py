@@ -108,11 +108,15 @@ def _workers(params: UrlParams, workers: list[KnownWorker], states: dict[str, st
         symbol, tone = STATES.get(word, ("◌", "plain"))
         return joined([badge(f"{symbol} {LABELS.get(word, word)}", tone), worker.heartbeat.problem or ""])
 
+    def named(worker: KnownWorker) -> str:
+        return " · ".join(": ".join(each) for each in wording.named_toolchains(worker.heartbeat))
+
     columns: list[Column[KnownWorker]] = [
         Column("Worker", lambda each: each.heartbeat.worker),
         Column("State", lambda each: states[each.heartbeat.worker], state),
         Column("Device", lambda each: each.heartbeat.device),
         Column("Card and environment", lambda each: (seen := each.heartbeat.environment) and wording.environment(seen)),
+        *([Column("Named toolchains", named)] if any(map(named, workers)) else []),
         Column("Isolated", lambda each: "yes" if each.heartbeat.isolated else "no"),
         moment("Last heartbeat", lambda each: each.seen_at),
     ]

@@ -1,5 +1,6 @@
-"""The Regressions page: an entry for each culprit commit, tables of warnings and older findings, and decisions."""
+"""The Regressions page: an entry for each culprit, tables of warnings and older findings, and decisions."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 
 import streamlit as st
@@ -16,6 +17,7 @@ from results.model.figures import TrackedFinding
 from results.model.regressions import Regression, RegressionState
 from results.model.reports import Kind
 from results.queries.run_history import Flake
+from results.rules.causes import by_cause
 from results.rules.decisions import excuse
 from results.rules.findings import FINDING_KINDS, QUARANTINABLE, is_acceptable
 from results.store.database import now
@@ -34,11 +36,16 @@ FLAKY_RUNS = 400
 
 
 def key_of(regression: Regression) -> str:
+    """The value of the `commit` parameter that shows this regression."""
+    if change := regression.blame.environment_change:
+        return f"environment-{hashlib.sha256(change.encode()).hexdigest()[:8]}"
     return regression.blame.candidates[-1][:12]
 
 
 def culprit(regression: Regression) -> Markup:
     blame = regression.blame
+    if change := blame.environment_change:
+        return span(change[:1].upper() + change[1:])
     if blame.commit:
         return span(code(blame.commit.short), " ", blame.commit.subject)
     ends = code(blame.candidates[0][:10]), " to ", code(blame.candidates[-1][:10])
@@ -90,7 +97,11 @@ def show(scope: Scope) -> None:
 
 
 def _of_commit(regressions: Sequence[Regression], prefix: str) -> list[Regression]:
-    return [each for each in regressions if any(sha.startswith(prefix) for sha in each.blame.candidates)]
+    return [
+        each
+        for each in regressions
+        if key_of(each) == prefix or any(sha.startswith(prefix) for sha in each.blame.candidates)
+    ]
 
 
 def _entries(scope: Scope, regressions: Sequence[Regression], max_groups: int) -> None:
@@ -100,8 +111,9 @@ def _entries(scope: Scope, regressions: Sequence[Regression], max_groups: int) -
             with toolbar():
                 write(_head(scope, each))
                 _buttons(scope, each, f"{number}-{key_of(each)}")
-            groups = [(group, False) for group in evidence.grouped(each.findings)]
-            groups += [(group, True) for group in evidence.grouped(each.fixed)]
+            grouped = by_cause if each.blame.environment_change else evidence.grouped
+            groups = [(group, False) for group in grouped(each.findings)]
+            groups += [(group, True) for group in grouped(each.fixed)]
             blocks = [evidence.block(scope, group, each.run, is_fixed=gone) for group, gone in groups[:max_groups]]
             more = link(scope.url("regressions", commit=key_of(each)), f"and {len(groups) - max_groups:,} more →")
             write(div(*blocks, more if groups[max_groups:] else ""))
@@ -124,7 +136,7 @@ def _head(scope: Scope, regression: Regression) -> Markup:
 
 def _buttons(scope: Scope, regression: Regression, key: str) -> None:
     counting, blame = [each for each in regression.findings if not each.excuse], regression.blame
-    if any(map(is_acceptable, counting)) and st.button("Accept…", key=f"accept-{key}"):
+    if blame.candidates and any(map(is_acceptable, counting)) and st.button("Accept…", key=f"accept-{key}"):
         subject = f"or one of the {len(blame.candidates) - 1:,} commits before it"
         decisions.accept(scope.library, blame.candidates[-1], blame.commit.subject if blame.commit else subject)
     failures = [each for each in counting if each.kind in QUARANTINABLE]
@@ -135,7 +147,12 @@ def _buttons(scope: Scope, regression: Regression, key: str) -> None:
 def _rows(regressions: Sequence[Regression]) -> Iterator[list[object]]:
     yield ["commit", "state", "found", "run", *evidence.FIELDS]
     for each in regressions:
-        own = [" ".join(each.blame.candidates), each.state, each.opened_at.isoformat(), each.run]
+        own = [
+            each.blame.environment_change or " ".join(each.blame.candidates),
+            each.state,
+            each.opened_at.isoformat(),
+            each.run,
+        ]
         yield from ([*own, *row] for row in evidence.rows(each.findings + each.fixed)[1:])
 
 

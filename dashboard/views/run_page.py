@@ -11,11 +11,12 @@ from dashboard.markup import ago, code, div, heading, joined, link, muted, notic
 from dashboard.scope import Scope
 from dashboard.table import Column, download, numeric, paginate, table
 from dashboard.url_params import current_url
-from dashboard.views import run_jobs
+from dashboard.views import run_jobs, toolchains_page
 from results import wording
-from results.model.reports import Benchmark, OpSummary, Report, Standing
+from results.model.reports import Benchmark, Finding, OpSummary, Report, Standing
 from results.model.runs import Run, Source
 from results.queries.run_history import ListedRun
+from results.rules.causes import by_cause
 
 MAX_FINDINGS = 600
 MAX_BENCHMARKED_OPS = 25
@@ -31,6 +32,8 @@ def trigger(entry: ListedRun) -> str:
     if entry.pull_request:
         return f"pull request #{entry.pull_request}"
     source = entry.run.source
+    if entry.run.compares_toolchains:
+        return f"{'scheduled ' * (source is Source.SCHEDULE)}comparison of toolchains"
     what = "uncommitted changes" if entry.run.working_tree else "local run" if source is Source.LOCAL else source.value
     return f"{what} {'' if source is Source.BRANCH else 'of '}{entry.branch}" if entry.branch else what
 
@@ -51,6 +54,7 @@ def seconds(entry: ListedRun) -> float | None:
 def show(scope: Scope) -> None:
     entry, run = scope.entry, scope.run
     base = [" compared with ", code(run.base.short)] if run.base else []
+    base = [" under two toolchains"] if run.compares_only_toolchains else base
     facts = [
         span(scope.verdict_badge(entry), " ", code(run.head.short), *base),
         f"run {run.id} ({trigger(entry)})",
@@ -65,6 +69,7 @@ def show(scope: Scope) -> None:
         return _why(scope, "", "")
 
     report, all_ops = scope.run_history.outline(entry), scope.run_history.ops(run.id)
+    toolchains_page.show_differences(scope, report)
     for problem in () if run.imported else report.problems[:MAX_NOTES]:
         write(notice(f"! {problem}"))
     if report.notes:
@@ -85,6 +90,11 @@ def show(scope: Scope) -> None:
     ops = [each for each in all_ops if op in ("", each.op) and device in ("", each.device)]
 
     _findings(scope, op, device, new=True)
+    if report.environment_changes and (caused := scope.run_history.environment_findings(run, op=op, device=device)):
+        with toolbar("bottom"):
+            write(heading(wording.ENVIRONMENT_TITLE, f"{len(caused):,}"))
+            download("environment-findings", lambda: evidence.rows(caused))
+        _groups(scope, "environment-findings", by_cause(caused), GROUPS_PER_PAGE)
     unconfirmed = [each for each in report.unconfirmed if op in ("", each.op) and device in ("", each.device)]
     run_jobs.early_failures(scope, unconfirmed, is_over=True)
     _findings(scope, op, device, new=False)
@@ -109,17 +119,24 @@ def _navigation(scope: Scope) -> Markup:
 
 def _findings(scope: Scope, op: str, device: str, *, new: bool) -> None:
     run, key = scope.run, "new-findings" if new else "old-findings"
-    name = "New findings" if new else "Failures" if run.imported else "Findings that the base also has"
+    old = "Findings under both toolchains" if run.compares_only_toolchains else "Findings that the base also has"
+    name = "New findings" if new else "Failures" if run.imported else old
     load = partial(scope.run_history.findings, run, new=new, op=op, device=device)
-    if found := load(limit=MAX_FINDINGS):
+    is_by_cause = new and run.compares_toolchains  # The first cause may have any number of findings, so all are read.
+    loaded = load(limit=None if is_by_cause else MAX_FINDINGS)
+    if found := [each for each in loaded if not each.environment_change]:
         with toolbar("bottom"):
-            is_cut = len(found) == MAX_FINDINGS
-            write(heading(name, f"the first {MAX_FINDINGS}; the CSV has all" if is_cut else f"{len(found):,}"))
+            is_cut = len(loaded) == MAX_FINDINGS and not is_by_cause
+            write(heading(name, f"the first {len(found)}; the CSV has all" if is_cut else f"{len(found):,}"))
             download(key, lambda: evidence.rows(load()))
-        groups, pager = paginate(scope.params, key, evidence.grouped(found), GROUPS_PER_PAGE if new else 3)
-        write(div(div(*(evidence.block(scope, group, run.id) for group in groups), style="card list"), pager))
+        _groups(scope, key, (by_cause if is_by_cause else evidence.grouped)(found), GROUPS_PER_PAGE if new else 3)
     elif new and not run.imported:
         write(notice("No new findings.", tone="plain"))
+
+
+def _groups(scope: Scope, key: str, groups: list[list[Finding]], page_size: int) -> None:
+    shown, pager = paginate(scope.params, key, groups, page_size)
+    write(div(div(*(evidence.block(scope, group, scope.run.id) for group in shown), style="card list"), pager))
 
 
 def _covered(scope: Scope, report: Report) -> None:

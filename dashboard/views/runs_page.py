@@ -7,12 +7,12 @@ from dashboard.markup import code, div, link, muted, title, toolbar, write
 from dashboard.scope import SILENCE, Scope
 from dashboard.table import Column, download, moment, numeric, table, values
 from dashboard.url_params import current_url, pills
-from dashboard.views import compare_page, run_page
+from dashboard.views import compare_page, run_page, toolchains_page
 from results import wording
 from results.queries.farm_health import stalled_runs
 from results.queries.run_history import MAX_NUMBER, ListedRun
 
-VIEWS = {"list": "All runs", "commits": "Compare commits", "devices": "Compare devices"}
+VIEWS = {"list": "All runs", "commits": "Compare commits", "devices": "Compare devices", "toolchains": "Toolchains"}
 RUNS_PER_PAGE = 30
 REFRESH_SECONDS = 3
 
@@ -25,7 +25,9 @@ def show(scope: Scope) -> None:
     choice = pills("view", VIEWS, view, a=None, b=None, find=None, before=None)
     if view != "list":
         write(choice)
-        return compare_page.commits(scope) if view == "commits" else compare_page.devices(scope)
+        return {"commits": compare_page.commits, "devices": compare_page.devices, "toolchains": toolchains_page.show}[
+            view
+        ](scope)
     _refresh_on_change(scope, (scope.run_history.activity(), scope.stalled))
     with toolbar():
         write(choice)

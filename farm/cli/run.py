@@ -14,9 +14,10 @@ from farm.git.repository import Repository
 from farm.local.local_farm import LocalFarm
 from farm.planning.preparation import parse_jobs, prepare
 from farm.worker.machine import announce_interpreter, find_slots, usable_python
-from results.model.environments import BASE_TOOLCHAIN
 from results.model.job_kinds import JobKind
 from results.model.submissions import RunRequest, Submission
+
+BASE_TOOLCHAIN = "base"  # The name under which a local run's workers offer --base-python.
 
 
 def run(
@@ -43,6 +44,10 @@ def run(
     broker: options.BrokerUrl = None,
     server: options.Server = None,
     library: options.Library = None,
+    toolchain: Annotated[
+        str | None, option("On a farm, compare this named toolchain with the base's. Default: default.", "NAME")
+    ] = None,
+    base_toolchain: Annotated[str | None, option("On a farm, the base's toolchain. Default: default.", "NAME")] = None,
     as_json: options.Json = False,
 ) -> int:
     request = RunRequest(
@@ -54,14 +59,17 @@ def run(
         cases=tuple(case or ()),
         cold=cold,
         budget=budget,
-        base_toolchain=None if base_python is None else BASE_TOOLCHAIN,
+        toolchain=toolchain,
+        base_toolchain=base_toolchain if base_python is None else BASE_TOOLCHAIN,
     )
     if server and (working_tree or config):
         raise BadInput(
             "a farm runs pushed commits with its own settings, so --working-tree and --config need a local run"
         )
     if server and base_python is not None:
-        raise BadInput("--base-python needs a local run")
+        raise BadInput("a farm has its own Pythons, so name them with --toolchain and --base-toolchain")
+    if not server and (toolchain, base_toolchain) != (None, None):
+        raise BadInput("named toolchains belong to a farm. On this machine, use --python and --base-python.")
     if base_python == "":
         raise BadInput("--base-python names no Python")
     with Stop(deadline) as stop:
@@ -98,7 +106,7 @@ def _run_on_farm(
     from results.model.serialization import to_data
 
     farm, body = RemoteFarm(server), to_data(request)
-    body = {name: value for name, value in body.items() if value or not name.endswith("toolchain")}  # For older farms.
+    body = {name: value for name, value in body.items() if value is not None}  # An older farm refuses unknown keys.
     body |= {"library": library, "commit": revision_for_farm(body.pop("head"), repo)}
     body |= {"base": request.base and revision_for_farm(request.base, repo)}
     return farm.follow(farm.post(Submission, "/submissions", body), as_json, stop)

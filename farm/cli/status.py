@@ -13,7 +13,7 @@ from results.model.runs import JobState
 from results.model.serialization import to_data
 from results.model.submissions import Status, Submission, SubmissionState
 from results.model.workers import WorkerStatus
-from results.wording import early_failure, environment
+from results.wording import early_failure, environment, named_toolchains
 
 MAX_RUNNING = 20  # Progress is shown for so many running submissions, the oldest first.
 MAX_FAILURES = 3
@@ -35,6 +35,8 @@ def status(server: options.RequiredServer = options.LOCAL_SERVER, as_json: optio
         for each in workers
         for own in [each.pulse]
     ]
+    rows += [[each.pulse.worker, each.pulse.device, *row] for each in workers for row in named_toolchains(each.pulse)]
+    rows.sort(key=lambda row: row[0])
     print_table(console(), ["worker", "device", "state", ""], rows, 1000)
     rows = [
         [str(each.id), each.library, each.head[:10], each.source, each.state, str(each.run or ""), each.problem or ""]

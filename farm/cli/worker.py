@@ -38,12 +38,17 @@ def worker(
     settings = worker_file.read(config, {"server": server, "broker": broker, "devices": device or [], "python": python})
     slots = _slots(settings)
     executable = usable_python(settings.python, settings.vendors)
+    toolchains = {
+        name: usable_python(path, settings.vendors, option=f"toolchains.{name}")
+        for name, path in settings.toolchains.items()
+    }
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:  # SIGTERM also raises it.
         children = []
         for slot in slots:
             setup = WorkerSetup(
                 slot=slot,
                 python=executable,
+                toolchains=toolchains,
                 api=settings.server,
                 token=settings.token,
                 broker=Broker(url=settings.broker, ca_file=settings.ca_file),

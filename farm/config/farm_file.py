@@ -13,6 +13,8 @@ from pydantic import AfterValidator, StrictBool, ValidationInfo
 from farm.config.toml_file import parse_toml, read_bytes
 from farm.config.validation import Table, check, errors_in, expected, matching, validate
 from farm.config.value_types import LOWERCASE, ONE_OR_MANY, Amount, File, Name, Text, Texts, from_folder, whole_number
+from results.model.environments import DEFAULT_TOOLCHAIN, TOOLCHAIN_NAME
+from results.model.job_kinds import JobKind
 
 FILE_NAME = "farm.toml"
 DEVICE_NAME = r"[a-z0-9][a-z0-9._-]{0,79}"
@@ -30,6 +32,7 @@ def _url_or_path(repository: str, info: ValidationInfo) -> str:
 
 ReadableFile = Annotated[File, AfterValidator(_readable)]
 DeviceName = Annotated[Text, LOWERCASE, matching(DEVICE_NAME), expected("up to 80 letters, digits and . - _")]
+ToolchainName = Annotated[Text, matching(TOOLCHAIN_NAME), expected("up to 40 lower-case letters, digits and . - _")]
 Subfolder = Annotated[
     Text,
     AfterValidator(lambda path: os.path.normpath(path.replace("\\", "/"))),
@@ -52,6 +55,24 @@ class DeviceConfig(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ComparisonConfig(Table):
+    """A `[[libraries.NAME.comparisons]]` table: two toolchains to compare regularly, at the tip of the main branch."""
+
+    toolchain: ToolchainName
+    base_toolchain: ToolchainName = DEFAULT_TOOLCHAIN
+    hours: Amount
+    ops: Text = "all"
+    devices: Annotated[tuple[DeviceName, ...], ONE_OR_MANY] = ()  # The default is every device that offers both.
+    jobs: Annotated[tuple[JobKind, ...], ONE_OR_MANY] = ()
+
+
+TwoToolchains = Annotated[
+    ComparisonConfig,
+    check(lambda each: each.toolchain != each.base_toolchain, "toolchain and base_toolchain must differ"),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
 class LibraryConfig(Table):
     """A `[libraries.NAME]` table."""
 
@@ -67,6 +88,8 @@ class LibraryConfig(Table):
     # How many runs of one branch may be open at a time. Further commits are run as one batch.
     backlog: Annotated[int, whole_number(1, 10_000)] = 8
     sweep_hours: Amount | None = None
+    sweep_new_environments: StrictBool = True  # Whether to test all ops on a device once its toolchain has changed.
+    comparisons: tuple[TwoToolchains, ...] = ()
     # service_tables.py validates these two separately, so that `doctor` can report each service's problem.
     github: dict[str, Any] | None = None
     announce: dict[str, Any] | None = None

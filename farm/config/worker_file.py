@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, StrictBool, ValidationInfo
 
-from farm.config.farm_file import DeviceName, is_loopback
+from farm.config.farm_file import DeviceName, ToolchainName, is_loopback
 from farm.config.toml_file import parse_toml, read_bytes
 from farm.config.validation import Table, check, errors_in, expected, matching, validate, written_as
 from farm.config.value_types import Amount, File, Stripped, Text, Texts, from_folder, load_certificates
@@ -21,6 +21,7 @@ from jobs.machines.vendors import INTERPRETER, Vendor
 from jobs.processes.isolation import Isolation
 from jobs.workspaces.limits import Limit
 from results.model.compiling import COMPILE_ONLY
+from results.model.environments import DEFAULT_TOOLCHAIN
 from results.text import decode
 
 VARIABLES = {key: f"KERNELFARM_{key.upper()}" for key in ("server", "broker", "token")}
@@ -57,6 +58,10 @@ def _installed(command: tuple[str, ...]) -> tuple[str, ...]:
 AbsolutePath = Annotated[str, written_as(File), AfterValidator(lambda path: os.path.abspath(path))]
 Token = Annotated[Stripped, matching("[!-~]+"), expected("the token alone, as `kernelfarm token add` prints it")]
 User = Annotated[Text, AfterValidator(_user)]
+Python = Annotated[Text, AfterValidator(_python)]
+OtherToolchain = Annotated[
+    ToolchainName, check(lambda name: name != DEFAULT_TOOLCHAIN, "that name stands for the `python` setting")
+]
 CardDevice = Annotated[
     DeviceName,
     check(lambda name: not name.startswith((INTERPRETER, COMPILE_ONLY))),
@@ -77,7 +82,8 @@ class WorkerConfig(Table):
     token_file: AbsolutePath | None = None
     ca_file: Annotated[AbsolutePath, AfterValidator(load_certificates)] | None = None
     allow_plain: StrictBool = False  # Whether http:// and redis:// may be used to reach another machine.
-    python: Annotated[Text, AfterValidator(_python)] | None = None
+    python: Python | None = None
+    toolchains: dict[OtherToolchain, Python] = field(default_factory=dict)  # Further Pythons, for runs that name them.
     devices: Texts = ()  # The devices to serve. The default is every card.
     device: CardDevice | None = None  # The device name under which this worker offers its cards.
     # `Isolation` describes these three.

@@ -66,7 +66,8 @@ class Announcer:
                 self._next_look = self.clock() + WAITING_LOOK_SECONDS
                 continue
             blame = regression.blame
-            key = blame.commit.sha if blame.commit else f"{blame.candidates[0]}..{blame.candidates[-1]}"
+            key = blame.commit.sha if blame.commit else "..".join(blame.candidates[:1] + blame.candidates[-1:])
+            key = key or f"{regression.run} {blame.environment_change}"
             for _, outbox in self._outboxes:
                 if not outbox.get(key):
                     outbox.add(key, to_data(announcement(regression, branch, self.url)), self.clock())
@@ -80,6 +81,8 @@ def announcement(regression: Regression, branch: str, url: str) -> Message:
     blame = regression.blame
     if blame.commit:
         lines = [f"Culprit: {blame.commit.short} {one_line(blame.commit.subject, 200)}"]
+    elif blame.environment_change:
+        lines = [f"Culprit: {one_line(blame.environment_change, 400)}"]
     else:
         span = f"{blame.candidates[0][:10]} to {blame.candidates[-1][:10]}"
         lines = [f"Culprit: one of {count(len(blame.candidates), 'commit')}, {span}; some of them cannot run"]

@@ -53,7 +53,7 @@ class LocalCoordinator:
         self._workers = workers
         self._roster = Roster(config)
         self._coordinator = Coordinator(database, config, splits_work=shares_a_device, retries_faults=False)
-        self._dispatcher = Dispatcher(self._coordinator, self._roster, publisher)
+        self._dispatcher = Dispatcher(self._coordinator, self._roster, publisher, routes_toolchains=False)
         self._scheduler = Scheduler(config, self._coordinator, self._roster, self, uses_threads=False)
         self._reports: dict[int, Report] = {}
         self._cancel_reason: str | None = None

@@ -8,7 +8,7 @@ import hashlib
 import socket
 import ssl
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -50,6 +50,11 @@ class Broker:
         """Names a queue. Only isolated workers consume one for `forks`, and only matching ones an `environment`'s."""
         digest = f"@{hashlib.sha256(repr(environment).encode()).hexdigest()[:8]}" if environment else ""
         return f"kernelfarm-{self.farm}-{device}{'+forks' * forks}{digest}"
+
+    def toolchains_queue(self, device: str, environments: Collection[Environment]) -> str:
+        """Names the queue of the workers that have exactly these toolchains."""
+        described = sorted(repr((each.toolchain, each)) for each in environments)
+        return f"{self.queue(device)}@{hashlib.sha256(repr(described).encode()).hexdigest()[:8]}"
 
     def app(self) -> "Celery":
         from celery import Celery

@@ -8,13 +8,14 @@ from results.model.serialization import to_data
 
 FINDING_KEYS = (
     *("kind", "op", "device", "case", "new", "job", "message", "detail", "command"),
-    *("file", "lines", "missed", "excuse", "since", "cause"),
+    *("file", "lines", "missed", "excuse", "since", "cause", "environment_change"),
 )
 UNCONFIRMED_KEYS = ("op", "device", "job", "case", "message")
 
 
 def data(report: Report) -> dict[str, Any]:
     run, whole = report.run, to_data(report)
+    of_toolchain = (f for f in report.findings if f.environment_change or (f.new and run.compares_toolchains))
     return {
         "verdict": report.verdict,
         "run": run.id,
@@ -34,7 +35,8 @@ def data(report: Report) -> dict[str, Any]:
         "unfinished": whole["unfinished"],
         "environments": dict(whole["environments"]),
         "toolchains": whole["toolchains"],
-        "causes": [_cause(each) for each in by_cause(f for f in report.findings if f.new and run.compares_toolchains)],
+        "environment_changes": whole["environment_changes"],
+        "causes": [_cause(each) for each in by_cause(of_toolchain)],
     }
 
 

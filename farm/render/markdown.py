@@ -7,7 +7,7 @@ from typing import Any
 
 from farm.render.digest import CommitState, Digest
 from farm.render.markdown_parts import Links, bullets, code, code_block, folded, table
-from farm.render.summary import INCOMPLETE_TITLE, remarks, subject
+from farm.render.summary import INCOMPLETE_TITLE, by_cause, remarks, subject
 from results import wording
 from results.model.compiling import is_compile_only
 from results.model.environments import Origin
@@ -62,13 +62,22 @@ class _Comment:
         sections = group_values((_section_title(each, report.run), (each, report)) for each, report in digest.findings)
 
         yield self._heading()
+        for title, change in dict.fromkeys(
+            each for own in digest.reports for each in wording.environment_headings(own)
+        ):
+            yield f"**{title}**\n{self._list(wording.differences(change))}"
         yield from self._devices()
+        if digest.whole and digest.whole.run.compares_toolchains:
+            yield from self._causes(sections.pop("", []))
         groups = _merge_devices(sections.pop("", []))
         for group in groups[: self.limit]:
             yield from self._group(group)
         if rest := groups[self.limit :]:
             number = sum(len(group.findings) * len(group.runs) for group in rest)
             yield self.links.around(f"And {wording.count(number, 'more finding')}.", digest.reports[0].run)
+        if of_environment := sections.pop(wording.ENVIRONMENT_TITLE, []):
+            yield f"**{wording.ENVIRONMENT_TITLE}**"
+            yield from self._causes(of_environment)
         for title, texts in [(INCOMPLETE_TITLE, digest.problems()), ("Problems of other runs", digest.asides)]:
             if texts:
                 yield f"**{title}**\n{self._list(texts)}"
@@ -85,6 +94,8 @@ class _Comment:
     def _heading(self) -> str:
         digest, state = self.digest, self.digest.state()
         match state:
+            case CommitState.REGRESSED if digest.whole and digest.whole.run.compares_toolchains:
+                action = "Resolve these before changing the toolchain"
             case CommitState.REGRESSED:
                 is_acceptable = all(finding.kind in ACCEPTABLE for finding in digest.blocking())
                 action = "Fix or accept before merging" if is_acceptable else "Fix before merging"
@@ -144,6 +155,20 @@ class _Comment:
         ):
             yield folded("Script that reproduces it without Kernelfarm", code_block(first.detail))
 
+    def _causes(self, found: list[tuple[Finding, Report]]) -> Iterator[str]:
+        groups = by_cause(finding for finding, _ in found)
+        for group in groups[: self.limit]:
+            first, place = group.first, code(wording.place_of(group.findings), 200)
+            lines = [f"Cause: {code(first.cause, 300)}"] if first.cause else []
+            lines.append(f"Ops: {code(wording.ops_of(group.findings, 2 * self.limit), 1000)}")
+            lines.append(f"For example {code(first.case)}: {code(first.message, 500)}")
+            title = f"**{FINDING_KINDS[first.kind].title}** in {place}, {wording.count(len(group.findings), 'case')}"
+            yield f"{title}\n{bullets(lines, len(lines))}"
+            if 0 < len(first.command) <= MAX_COMMAND:
+                yield code_block(first.command)
+        if rest := groups[self.limit :]:
+            yield f"And {wording.count(sum(len(group.findings) for group in rest), 'more finding')}."
+
     def _title(self, group: _SharedFindings) -> str:
         first = group.findings[0]
         devices = [self.links.around(code(device, 80), run, first.op, device) for device, run in group.runs.items()]
@@ -180,8 +205,10 @@ class _Comment:
 
 def _section_title(finding: Finding, run: Run) -> str:
     """The title of the collapsed section that a finding goes into. Empty if the finding is shown in full."""
+    if finding.environment_change:
+        return wording.ENVIRONMENT_TITLE
     if not finding.new:
-        return "Already on the base"
+        return wording.known_title(run)
     if finding.excuse:
         return "Accepted or quarantined"
     return "" if counts_against(finding, run) else FINDING_KINDS[finding.kind].folded_under

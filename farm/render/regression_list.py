@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import TYPE_CHECKING
 
-from farm.render.summary import grouped, more_in_json
+from farm.render.summary import by_cause, grouped, more_in_json
 from results.model.regressions import Blame, Decision, KnownFailure, Regression, RegressionState
-from results.wording import count, duration, some
+from results.wording import count, duration, place_of, some
 
 if TYPE_CHECKING:
     from farm.runs.triage_service import CaseHistory
@@ -17,6 +17,8 @@ MAX_POINTS = 8
 
 
 def culprit(blame: Blame) -> str:
+    if blame.environment_change:
+        return blame.environment_change
     if blame.commit:
         return f"{blame.commit.short} ({blame.commit.subject})"
     return f"one of {count(len(blame.candidates), 'commit')}, {blame.candidates[0][:10]} to {blame.candidates[-1][:10]}"
@@ -30,11 +32,11 @@ def regression_lines(regressions: Sequence[Regression], decisions: Sequence[Deci
         yield f"  Found {each.opened_at:%Y-%m-%d} by run {each.run}.{fixed}"
         if made := each.decision:
             yield f"  Accepted by {made.who} on {made.at:%Y-%m-%d %H:%M} UTC: {made.reason}"
-        groups = grouped(each.findings or each.fixed)
+        groups = (by_cause if each.blame.environment_change else grouped)(each.findings or each.fixed)
         for group in groups[:MAX_GROUPS]:
             first, cases = group.first, count(len(group.findings), "case")
-            message = first.message[:200].partition("\n")[0]
-            yield f"  {first.kind}: {first.op or 'the library'} on {first.device}, {cases}: {message}"
+            message = (first.cause or first.message)[:200].partition("\n")[0]
+            yield f"  {first.kind}: {place_of(group.findings)}, {cases}: {message}"
             if each.findings and not first.excuse:
                 yield f"    $ {first.command}"
         if groups[MAX_GROUPS:]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from results.exchange.safe_text import plain as plain
 from results.model.environments import Origin
 from results.model.grouping import group_values
-from results.model.reports import FileCoverage, Finding, Kind, Report, Standing, Verdict
+from results.model.reports import FileCoverage, Finding, Report, Standing, Verdict
 from results.model.runs import Run, Side
-from results.rules.causes import cause_key
+from results.rules import causes
 from results.rules.findings import FINDING_KINDS, counts_against
-from results.wording import count, fallback, percent, some
+from results.wording import count, fallback, known_title, percent, some
 
 MAX_REASONS = 5
 INCOMPLETE_TITLE = "Why the run is incomplete"
@@ -34,9 +34,7 @@ def grouped(findings: Iterable[Finding]) -> list[Group]:
 
 
 def by_cause(findings: Iterable[Finding]) -> list[Group]:
-    """Groups findings across ops and devices. Within each kind of finding, the largest group comes first."""
-    groups = map(Group, group_values((cause_key(each), each) for each in findings).values())
-    return sorted(groups, key=lambda group: (list(Kind).index(group.first.kind), -len(group.findings)))
+    return list(map(Group, causes.by_cause(findings)))
 
 
 def more_in_json(number: int) -> str:
@@ -112,18 +110,19 @@ def headline(report: Report) -> str:
     blocking = Counter(finding.kind for finding in report.findings if counts_against(finding, report.run))
     excused = sum(finding.new and bool(finding.excuse) for finding in report.findings)
     warnings = sum(finding.new for finding in report.findings) - blocking.total() - excused
-    known = sum(not finding.new for finding in report.findings)
+    by_environment = sum(bool(finding.environment_change) for finding in report.findings)
+    known = sum(not finding.new for finding in report.findings) - by_environment
     is_unaffected = report.run.plans and not report.run.ops
     reasons = {
         Verdict.REGRESSED: ", ".join(count(n, f"new {FINDING_KINDS[kind].noun}") for kind, n in blocking.items()),
         Verdict.INCOMPLETE: "not everything could be judged",
-        Verdict.PASS: "no regression",
+        Verdict.PASS: "no regression of this commit" if by_environment else "no regression",
         Verdict.NOTHING_TO_RUN: "no op is affected" if is_unaffected else "no job had anything to do",
     }
-    where = "under both toolchains" if report.run.compares_only_toolchains else "already on the base"
     parts = [reasons[report.verdict]]
     parts += ["only compiled, so no test ran"] if {op.origin for op in report.ops} == {Origin.COMPILED} else []
+    parts += [f"{count(by_environment, 'failure')} caused by a change of environment"] if by_environment else []
     parts += [count(warnings, "warning")] if warnings else []
     parts += [f"{count(excused, 'finding')} accepted or quarantined"] if excused else []
-    parts += [f"{count(known, 'finding')} {where}"] if known else []
+    parts += [f"{count(known, 'finding')} {known_title(report.run).lower()}"] if known else []
     return "; ".join(parts)

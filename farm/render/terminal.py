@@ -1,6 +1,7 @@
 """Prints a report in a terminal. New findings come first, and the verdict comes last, next to the prompt."""
 
 import textwrap
+from collections.abc import Callable
 
 from rich.console import Console
 from rich.text import Text
@@ -42,33 +43,15 @@ def print_report(console: Console, report: Report) -> None:
         console.print(Text(plain(text), style), soft_wrap=True)  # Not wrapped, so that commands can be copied.
 
     line(subject(report.run), "bold")
-    for change in report.toolchains:
-        line(f"\n{wording.toolchains_title(change)}", "bold")
+    for title, change in wording.environment_headings(report):
+        line(f"\n{title}", "bold")
         for text in wording.differences(change):
             line(f"  {text}")
-    new = (by_cause if report.run.compares_toolchains else grouped)(each for each in report.findings if each.new)
-    for group in new[:MAX_GROUPS]:
-        counts, detail = counts_against(group.first, report.run), FINDING_KINDS[group.first.kind].detail
-        line()
-        line(f"{'✗' if counts else '!'} new {_title(group)}", "bold red" if counts else "bold yellow")
-        is_one_op = len({(each.op, each.device, each.job) for each in group.findings}) == 1
-        if group.first.cause:
-            line(f"    Cause: {group.first.cause}", "bold")
-        for finding in group.findings[:MAX_CASES] if is_one_op else one_of_each_op(group.findings)[:MAX_CASES]:
-            line(f"    {finding.case}")
-            causes = finding.detail.splitlines() if detail is Detail.CAUSES else []
-            for text in list(filter(str.strip, finding.message.splitlines()))[:4] + causes:
-                line(f"      {text[:300]}", "dim")
-            line(f"      $ {finding.command}", "cyan")
-        if detail is Detail.SCRIPT and len(group.first.detail) <= wording.MAX_SCRIPT:
-            line(f"    To reproduce it without Kernelfarm:\n{textwrap.indent(group.first.detail, ' ' * 6)}", "dim")
-        if not is_one_op:
-            line(f"    Ops: {wording.ops_of(group.findings, MAX_OPS)}")
-        elif rest := group.findings[MAX_CASES:]:
-            line(f"    and {len(rest):,} more. To rerun them all:")
-            line(f"      $ {command_for_op(rest[0])}", "cyan")
-    if rest_of_groups := new[MAX_GROUPS:]:
-        line("\n" + more_in_json(sum(len(each.findings) for each in rest_of_groups)))
+    new = (finding for finding in report.findings if finding.new)
+    _print_findings(line, report, by_cause(new) if report.run.compares_toolchains else grouped(new))
+    if of_environment := by_cause(finding for finding in report.findings if finding.environment_change):
+        line(f"\n{wording.ENVIRONMENT_TITLE}", "bold yellow")
+        _print_findings(line, report, of_environment)
 
     if report.problems:
         line(f"\n{INCOMPLETE_TITLE}", "bold yellow")
@@ -81,8 +64,8 @@ def print_report(console: Console, report: Report) -> None:
             line(f"    {wording.gist(failure.message, 300)}", "dim")
         if report.unconfirmed[MAX_GROUPS:]:
             line(f"  {more_in_json(len(report.unconfirmed) - MAX_GROUPS)}")
-    if known := grouped(finding for finding in report.findings if not finding.new):
-        line("\nUnder both toolchains" if report.run.compares_only_toolchains else "\nAlready on the base", "bold")
+    if known := grouped(finding for finding in report.findings if not (finding.new or finding.environment_change)):
+        line(f"\n{wording.known_title(report.run)}", "bold")
         for group in known[:MAX_GROUPS]:
             line(f"  {_title(group)}")
         if known[MAX_GROUPS:]:
@@ -104,6 +87,34 @@ def print_report(console: Console, report: Report) -> None:
     for note in (*map(wording.time_spent, report.time_spent), *remarks(report)):
         line(note, "dim")
     console.print(verdict_line(report), soft_wrap=True)
+
+
+def _print_findings(line: Callable[..., None], report: Report, groups: list[Group]) -> None:
+    for group in groups[:MAX_GROUPS]:
+        counts, detail = counts_against(group.first, report.run), FINDING_KINDS[group.first.kind].detail
+        line()
+        line(
+            f"{'✗' if counts else '!'} {'new ' * group.first.new}{_title(group)}",
+            "bold red" if counts else "bold yellow",
+        )
+        is_one_op = len({(each.op, each.device, each.job) for each in group.findings}) == 1
+        if group.first.cause:
+            line(f"    Cause: {group.first.cause}", "bold")
+        for finding in group.findings[:MAX_CASES] if is_one_op else one_of_each_op(group.findings)[:MAX_CASES]:
+            line(f"    {finding.case}")
+            causes = finding.detail.splitlines() if detail is Detail.CAUSES else []
+            for text in list(filter(str.strip, finding.message.splitlines()))[:4] + causes:
+                line(f"      {text[:300]}", "dim")
+            line(f"      $ {finding.command}", "cyan")
+        if detail is Detail.SCRIPT and len(group.first.detail) <= wording.MAX_SCRIPT:
+            line(f"    To reproduce it without Kernelfarm:\n{textwrap.indent(group.first.detail, ' ' * 6)}", "dim")
+        if not is_one_op:
+            line(f"    Ops: {wording.ops_of(group.findings, MAX_OPS)}")
+        elif rest := group.findings[MAX_CASES:]:
+            line(f"    and {len(rest):,} more. To rerun them all:")
+            line(f"      $ {command_for_op(rest[0])}", "cyan")
+    if rest_of_groups := groups[MAX_GROUPS:]:
+        line("\n" + more_in_json(sum(len(each.findings) for each in rest_of_groups)))
 
 
 def verdict_line(report: Report) -> Text:

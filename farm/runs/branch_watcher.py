@@ -1,14 +1,18 @@
-"""Watches a library's branches. It submits each new commit, and a sweep of all ops when one is due."""
+"""Watches a library's branches. It submits each new commit, and the sweeps and comparisons that are due."""
 
+import hashlib
 import time
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
+from farm.config.farm_file import ComparisonConfig
 from farm.errors import BadInput
 from farm.runs.libraries import ServedLibrary
 from farm.runs.submission_queue import SubmissionQueue
+from results.model.environments import toolchain_named
 from results.model.runs import Source
-from results.model.submissions import Submission
+from results.model.submissions import RunRequest, Submission
 from results.store.database import now
 
 TICK_SECONDS = 1
@@ -21,6 +25,7 @@ class BranchWatcher:
         self._mirror = library.mirror
         self._polled_at = -float("inf")
         self._tips: dict[str, str] = {}
+        self._main: str | None = None
         self._problem: BadInput | None = None
 
     def watch(self) -> None:
@@ -34,6 +39,8 @@ class BranchWatcher:
                 self._submit_new_commits(branch, tip)
                 if position == 0 and config.sweep_hours:
                     self._sweep_if_due(branch, timedelta(hours=config.sweep_hours))
+                for comparison in config.comparisons if branch == self._main else ():
+                    self._compare_if_due(comparison, branch, tip)
         if self._problem:
             raise self._problem
 
@@ -44,6 +51,7 @@ class BranchWatcher:
         except BadInput as error:
             self._problem = error
             return
+        self._main = next(iter(tips))
         self._tips = {branch: tip for branch, tip in tips.items() if tip}
         absent = [branch for branch, tip in tips.items() if not tip]
         self._problem = BadInput(f"the repository has no branch {absent[0]!r}") if absent else None
@@ -86,6 +94,22 @@ class BranchWatcher:
         # The last sweep is the base. Its results are reused, and no change since then goes unseen.
         base = last.head if last and self._mirror.repository.is_ancestor(last.head, newest.head) else None
         self._submit(branch, Source.SWEEP, newest.head, base=base, ops="all")
+
+    def _compare_if_due(self, comparison: ComparisonConfig, branch: str, tip: str) -> None:
+        """Unlike a sweep, it is due even if the branch has not moved, because a toolchain may have been updated."""
+        request = RunRequest(
+            head=tip,
+            ops=comparison.ops,
+            devices=comparison.devices,
+            jobs=comparison.jobs,
+            toolchain=toolchain_named(comparison.toolchain),
+            base_toolchain=toolchain_named(comparison.base_toolchain),
+        )
+        line = f"schedule/{hashlib.sha256(repr(replace(comparison, hours=0)).encode()).hexdigest()[:12]}"
+        name, interval = self._library.name, timedelta(hours=comparison.hours)
+        last = next(iter(self._submissions.latest(name, line=line)), None)
+        if not last or (last.state.is_final and last.created_at and now() - last.created_at > interval):
+            self._submissions.add(request.to_submission(library=name, source=Source.SCHEDULE, branch=branch, line=line))
 
     def _submit(self, branch: str, source: Source, head: str, **more: Any) -> None:
         self._submissions.add(Submission(library=self._library.name, branch=branch, source=source, head=head, **more))

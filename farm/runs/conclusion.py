@@ -14,7 +14,7 @@ from farm.git.sources import read_code
 from farm.health import is_outage
 from farm.planning.planner import Planner, observe
 from farm.runs.early_results import with_unjudged_results
-from farm.runs.environments import toolchain_changes
+from farm.runs.environments import NewEnvironments, toolchain_changes
 from results.model.figures import TrackedFinding
 from results.model.grouping import group_values
 from results.model.reports import FAILURES, Finding, Kind, Report, Verdict
@@ -32,7 +32,7 @@ from results.store.job_store import JobStore, by_comparison
 from results.store.observations import Observations
 from results.store.run_store import RunStore
 from results.store.triage_store import Triage
-from results.wording import count, environment, some
+from results.wording import count, some
 
 log = logging.getLogger(__name__)
 
@@ -71,10 +71,11 @@ class Conclusion:
             report = replace(report, notes=(*report.notes, *self._known_failures_that_pass(run, own, still_open)))
             if run.compares_toolchains:
                 report = replace(report, toolchains=tuple(toolchain_changes(self._database, own)))
-            if run.is_sweep and run.base and not run.named_toolchains:
-                report = self._count_misses(report, previous, {problem.finding.identity for problem in still_open})
+            already_open: set[object] = {problem.finding.identity for problem in still_open}
             if previous and not run.named_toolchains:
-                report = self._mark_new_environments(report, previous)
+                report = NewEnvironments(self._database, self._repository, report, previous).marked(already_open)
+            if run.is_sweep and run.base and not run.named_toolchains:
+                report = self._count_misses(report, previous, already_open)
             waiting = self._overviews.unjudged(previous) if previous and run.is_history else []
             unjudged = self._unjudged(report, comparisons, waiting)
             report = replace(report, notes=(*report.notes, *_notes(run, set(waiting) - set(unjudged[1]))))
@@ -219,15 +220,6 @@ class Conclusion:
         for device, cases in group_values(dict.fromkeys(passing)).items():
             yield f"On {device}, {count(len(cases), 'known failure')} passed again: {some(cases, 3)}."
 
-    def _mark_new_environments(self, report: Report, previous: int) -> Report:
-        before = self._overviews.environments(previous)
-        notes = [
-            f"{device} has a new environment, so its times start a new series. It was: {environment(before[device])}."
-            for device, new in report.environments
-            if new.card and device in before and environment(before[device]) != environment(new)
-        ]
-        return replace(report, notes=(*report.notes, *notes))
-
     def _count_misses(self, report: Report, previous: int | None, already_open: set[object]) -> Report:
         """Marks the failures that a sweep found and that test selection had skipped, to measure the selection."""
         run = report.run
@@ -238,6 +230,8 @@ class Conclusion:
             if finding.kind is Kind.MISMATCH and run.settings.conformance and run.settings.conformance.when != "always":
                 return False  # No selection would have found it.
             if finding.kind not in FAILURES or not finding.op or finding.identity in already_open:
+                return False
+            if finding.environment_change:
                 return False
             cell = earlier.cells.get((finding.op, finding.device)) if earlier else None
             then = earlier.runs[cell.accuracy_run] if earlier and cell and cell.accuracy_run else None

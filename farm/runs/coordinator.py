@@ -45,6 +45,8 @@ class ActiveRun:
     repository: Repository
     size: int  # How many jobs it started with.
     environments: dict[str, Environment] = field(default_factory=dict)  # Of the first job on each device.
+    # For a run with named toolchains: all environments of the workers that run its jobs, by device.
+    offers: dict[str, frozenset[Environment]] = field(default_factory=dict)
     settled: dict[object, Comparison] = field(default_factory=dict)  # The comparisons that need no more jobs.
     giving_way: set[int] = field(default_factory=set)  # The jobs whose messages are ahead of a retry's in the queue.
     needs_look: threading.Event = field(default_factory=threading.Event)  # Set when one of its jobs ends.
@@ -159,7 +161,7 @@ class Coordinator:
             run=job.run,
             is_base=job.side is Side.BASE,
             upcoming=tuple(self._upcoming(active, job)),
-            may_overlap=active.is_small and job.task.may_overlap and not run.compares_toolchains,
+            may_overlap=active.is_small and job.task.may_overlap and not run.named_toolchains,
         )
 
     def overlapping(self, job_id: int) -> list[int]:

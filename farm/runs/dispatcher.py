@@ -3,7 +3,7 @@
 import queue
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from farm.queue.broker import JobPublisher, QueueAddress
 from farm.runs.coordinator import ActiveRun, Coordinator
@@ -18,13 +18,17 @@ LONG_RUN_JOBS = 12  # For each device. A longer run gets a lower priority, so th
 
 
 class Dispatcher:
-    def __init__(self, coordinator: Coordinator, roster: Roster, publisher: JobPublisher) -> None:
+    def __init__(
+        self, coordinator: Coordinator, roster: Roster, publisher: JobPublisher, *, routes_toolchains: bool = True
+    ) -> None:
+        """A local run turns off `routes_toolchains`, since all of its workers have the same ones."""
+        self._routes_toolchains = routes_toolchains
         self.coordinator = coordinator
         self._roster = roster
         self._publisher = publisher
         self._short_queues: set[QueueAddress] = set()
         self._reconciled_at = 0.0
-        self._environments_lock = threading.Lock()  # Guards `ActiveRun.environments`.
+        self._environments_lock = threading.Lock()  # Guards `ActiveRun.environments` and `offers`.
 
     def send(self, wait: float | None = None) -> bool:
         """Sends one job, or returns False if none comes in time. Jobs lost in a broker outage are sent again later."""
@@ -35,8 +39,8 @@ class Dispatcher:
             job = self.coordinator.unsent.get(timeout=TICK_SECONDS if wait is None else wait)
         except queue.Empty:
             return False
-        if active := self.coordinator.active().get(job.run):
-            self._publisher.send(job.id, self._address(active, job.device))
+        if (active := self.coordinator.active().get(job.run)) and (address := self._address(active, job.device)):
+            self._publisher.send(job.id, address)
         return True
 
     def lease(self, job: Job, claim: Claim) -> Lease | None:
@@ -57,6 +61,8 @@ class Dispatcher:
             return False
         if not claim.environment:  # The worker is broken. Where no other will come, it takes the job to report why.
             return not self.coordinator.retries_faults
+        if active.run.named_toolchains and self._routes_toolchains:
+            return self._offer(active, device) == {claim.environment, *claim.toolchains}
         with self._environments_lock:
             active.environments[device] = self._pinned(active, device) or claim.environment
             return active.environments[device] == claim.environment
@@ -67,28 +73,50 @@ class Dispatcher:
         is_offered = first and self._roster.serving(device, isolated=active.run.untrusted, environment=first)
         return first if is_offered else None
 
-    def _address(self, active: ActiveRun, device: str) -> QueueAddress:
-        run = active.run
+    def _offer(self, active: ActiveRun, device: str) -> frozenset[Environment] | None:
+        """Keeps a run with named toolchains on workers that are all alike, at first the largest such group.
+
+        Returns their environments, or None if no worker is online.
+        """
+        workers = self._roster.serving(device, toolchains=active.run.named_toolchains)
+        if not (offers := Counter(each.heartbeat.all_environments for each in workers)):
+            return None
+        with self._environments_lock:
+            if active.offers.get(device) not in offers:
+                active.offers[device] = offers.most_common(1)[0][0]
+            return active.offers[device]
+
+    def _queue(self, active: ActiveRun, device: str) -> str | None:
+        run, broker = active.run, self._publisher.broker
+        if run.named_toolchains and self._routes_toolchains:
+            offer = self._offer(active, device)
+            return broker.toolchains_queue(device, offer) if offer else None
         offered = {each.heartbeat.environment for each in self._roster.serving(device, isolated=run.untrusted)}
         with self._environments_lock:
             environment = self._pinned(active, device) if len(offered) > 1 else None
+        return broker.queue(device, forks=run.untrusted, environment=environment)
+
+    def _address(self, active: ActiveRun, device: str) -> QueueAddress | None:
+        """Returns None while no worker offers the run's toolchains. `_reconcile` sends its jobs once one does."""
+        run, name = active.run, self._queue(active, device)
         source = Source.SWEEP if run.is_sweep and run.source is Source.MANUAL else run.source
         is_long = active.size > LONG_RUN_JOBS * len(run.ops)
-        name = self._publisher.broker.queue(device, forks=run.untrusted, environment=environment)
-        return QueueAddress(name, min(source.priority + is_long, Source.SWEEP.priority))
+        return QueueAddress(name, min(source.priority + is_long, Source.SWEEP.priority)) if name else None
 
     def _reconcile(self) -> None:
         """Refills each queue that holds fewer messages than the store has queued jobs, two checks in a row.
 
         Being short once is normal, between a worker's fetching a message and its taking the lease.
         """
-        runs, addresses = self.coordinator.active(), dict[tuple[int, str], QueueAddress]()
+        runs, addresses = self.coordinator.active(), dict[tuple[int, str], QueueAddress | None]()
         wanted = defaultdict(list)
         for job in self.coordinator.jobs.waiting():
             if active := runs.get(job.run):
                 key = job.run, job.device
-                addresses[key] = addresses.get(key) or self._address(active, job.device)
-                wanted[addresses[key]].append(job.id)
+                if key not in addresses:
+                    addresses[key] = self._address(active, job.device)
+                if address := addresses[key]:
+                    wanted[address].append(job.id)
         lengths = dict(zip(wanted, self._publisher.lengths(list(wanted)), strict=True))
         short = {address for address, jobs in wanted.items() if lengths[address] < len(jobs)}
         for address in short & self._short_queues:

@@ -1,7 +1,7 @@
 """The runs that a farm starts by itself after a branch's run.
 
-It bisects findings to their commits, confirms suspected slowdowns with paired timing, and reruns the ops that a fault
-left unjudged.
+It bisects findings to their commits, confirms suspected slowdowns with paired timing, reruns the ops that a fault
+left unjudged, and tests all ops after a device's toolchain has changed.
 """
 
 import hashlib
@@ -28,6 +28,7 @@ from results.rules.timing_trends import Suspicion, suspicion
 from results.store.database import Database
 from results.store.run_store import RunStore
 from results.store.triage_store import Triage
+from results.wording import change_of_environment
 
 TICK_SECONDS = 5
 MAX_CONFIRMATIONS = 8  # After one run. The largest changes go first, and the others wait for the next run.
@@ -55,6 +56,7 @@ class FollowUp:
             for run in runs.awaiting_follow_up(library):
                 if self._trace(run):
                     self._confirm_slowdowns(run)
+                    self._sweep_new_environments(run)
                     runs.mark_followed_up(run.id)
             for branch in RunHistory(self.database, library).branches():
                 self._catch_up(library, branch)
@@ -139,6 +141,33 @@ class FollowUp:
                 keys = (f"catch-up/{branch}/{tip.head}/{base}/{device}/{retry}/{n}" for n in range(CATCH_UP_TRIES))
                 if any(not submissions.add(replace(wanted, key=key)).state.is_final for key in keys):
                     busy.add(device)
+
+    def _sweep_new_environments(self, run: Run) -> None:
+        """Tests all ops on a device whose toolchain has changed, since the change selects no op by itself.
+
+        Each environment is swept once, so a device whose workers have two does not start a sweep with every run.
+        """
+        branch = next((each.branch for each in self.submissions.of_runs([run.id])), None)
+        if not branch or not self.libraries[run.library].config.sweep_new_environments:
+            return
+        report = None if run.is_sweep else RunStore(self.database).report(run.id)
+        for change in report.environment_changes if report else ():
+            with self.submissions.branch_lock:
+                if not (change.is_of_toolchain and (tip := self.submissions.newest_on(run.library, branch))):
+                    continue
+                self.submissions.add(
+                    Submission(
+                        library=run.library,
+                        source=Source.CATCH_UP,
+                        key=f"environment/{branch}/{change.device}/{hashlib.sha256(repr(change.after).encode()).hexdigest()[:12]}",
+                        branch=branch,
+                        head=tip.head,
+                        ops="all",
+                        devices=(change.device,),
+                        jobs=tuple(kind for kind in JobKind if kind.traits.has_outcomes and not kind.traits.is_timed),
+                        note=f"All ops were tested because of {change_of_environment(change)}.",
+                    )
+                )
 
     def _confirm_slowdowns(self, run: Run) -> None:
         """Submits paired timing for ops whose times along the branch show a step or a slow drift upwards."""

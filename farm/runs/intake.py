@@ -15,10 +15,12 @@ from farm.runs.libraries import Libraries
 from farm.runs.roster import Roster
 from farm.runs.scheduler import FailureCounter
 from farm.runs.submission_queue import SubmissionQueue
+from results.model.environments import DEFAULT_TOOLCHAIN
 from results.model.problems import ProblemCode
 from results.model.reports import Report
 from results.model.runs import Source
 from results.model.submissions import Submission, SubmissionState
+from results.store.database import now
 from results.store.run_store import RunStore
 from results.wording import some
 
@@ -93,6 +95,9 @@ class Intake:
         """On a farm without workers, a branch's commits wait for the first one. Other submissions time out."""
         if submission.state is not SubmissionState.WAITING:
             return False
+        if submission.source is Source.SCHEDULE and not self.roster.offering(submission.named_toolchains):
+            # On a new farm the workers with these toolchains may be about to join.
+            return (now() - (submission.created_at or now())).total_seconds() > self.config.offline_seconds
         is_overdue = not submission.branch and time.monotonic() - self._started_at > self.config.offline_seconds
         return is_overdue or bool(self.roster.vendors(self.libraries.find(submission.library).config))
 
@@ -105,10 +110,13 @@ class Intake:
         named = {name for name in submission.devices if name not in vendors}
         if submission.devices:
             vendors = {key: vendor for key, vendor in vendors.items() if key in submission.devices or vendor in named}
+        if submission.named_toolchains:
+            vendors = self._with_toolchains(submission, vendors)
         request, repository = replace(submission, base=self._base_of(submission)), library.mirror.repository
         config, root, upstream = library.config.config, library.config.root, library.mirror.upstream
         with prepare(repository, request, vendors, config=config, root=root, upstream=upstream) as run:
-            if submission.source in (Source.MANUAL, Source.PULL_REQUEST):  # A person typed these op names.
+            # A person typed these op names.
+            if submission.source in (Source.MANUAL, Source.PULL_REQUEST, Source.SCHEDULE):
                 check_op_names(repository, run)
             is_base_trusted = not submission.untrusted or (
                 run.base and not run.has_heads_settings and library.mirror.is_on_a_branch(run.base.sha)
@@ -117,14 +125,29 @@ class Intake:
                 run,
                 settings=replace(run.settings, name=library.name),  # A commit must not pose as another library.
                 source=submission.source,
-                cards={device: len(self.roster.serving(device, isolated=submission.untrusted)) for device in vendors},
+                cards={
+                    device: len(
+                        self.roster.serving(device, isolated=submission.untrusted, toolchains=run.named_toolchains)
+                    )
+                    for device in vendors
+                },
                 untrusted=submission.untrusted,
                 untrusted_base=not is_base_trusted,
                 has_chosen_base=submission.source not in (Source.BRANCH, Source.SWEEP),
-                options=("--server", self.config.link, "--library", library.name),
+                options=("--server", self.config.link, "--library", library.name, *_toolchain_options(submission)),
                 notes=(*run.notes, *([submission.note] if submission.note else [])),
             )
             self.coordinator.start(run, repository, partial(self.submissions.begin, submission_id=submission.id))
+
+    def _with_toolchains(self, submission: Submission, vendors: dict[str, str]) -> dict[str, str]:
+        """Keeps the devices that offer the submission's toolchains. A device that it names must offer them."""
+        if submission.untrusted:
+            raise BadInput("named toolchains run only commits of the repository's own branches, and not a fork's")
+        offering = self.roster.offering(submission.named_toolchains)
+        lacking = [device for device in vendors if device not in offering]
+        if len(lacking) == len(vendors) or not set(lacking).isdisjoint(submission.devices):
+            raise BadInput(self.roster.why_not_offered(submission.named_toolchains, lacking))
+        return {device: vendor for device, vendor in vendors.items() if device in offering}
 
     def _base_of(self, submission: Submission) -> str | None:
         """Moves a branch run's base back over commits that never ran, so that this run judges them too."""
@@ -140,3 +163,8 @@ class Intake:
                 break
             base = earlier.base or mirror.resolve(f"{earlier.head}^") or base
         return base
+
+
+def _toolchain_options(submission: Submission) -> list[str]:
+    head, base = (name or DEFAULT_TOOLCHAIN for name in (submission.toolchain, submission.base_toolchain))
+    return ["--toolchain", head, "--base-toolchain", base] if submission.named_toolchains else []

@@ -1,16 +1,18 @@
 """Tracks which workers are online, from their heartbeats."""
 
 import threading
+from collections.abc import Collection, Set
 from dataclasses import replace
 from datetime import timedelta
 
 from farm.config.farm_file import DeviceConfig, FarmConfig, LibraryConfig
 from jobs.machines.vendors import compile_slots, stand_ins
-from results.model.environments import Environment
+from results.model.environments import DEFAULT_TOOLCHAIN, Environment
 from results.model.workers import Heartbeat, KnownWorker
 from results.queries.farm_health import worker_state
 from results.store.database import Database, now
 from results.store.worker_store import Tokens, Workers
+from results.wording import some
 
 
 class Roster:
@@ -46,7 +48,12 @@ class Roster:
         return [worker for worker in self.all() if worker.heartbeat.device == device]
 
     def serving(
-        self, device: str, *, isolated: bool = False, environment: Environment | None = None
+        self,
+        device: str,
+        *,
+        isolated: bool = False,
+        environment: Environment | None = None,
+        toolchains: Set[str] = frozenset(),
     ) -> list[KnownWorker]:
         """Returns the workers that take the device's jobs, whether they are idle or busy at the moment."""
         return [
@@ -55,7 +62,20 @@ class Roster:
             if self.state(worker) in ("idle", "busy")
             and worker.heartbeat.isolated >= isolated
             and environment in (None, worker.heartbeat.environment)
+            and toolchains <= worker.heartbeat.toolchains.keys()
         ]
+
+    def offering(self, toolchains: Set[str]) -> set[str]:
+        """Returns the devices that have a worker with all of these named toolchains, whether it is online or not."""
+        return {each.heartbeat.device for each in self.all() if toolchains <= each.heartbeat.toolchains.keys()}
+
+    def why_not_offered(self, toolchains: Set[str], devices: Collection[str]) -> str:
+        heartbeats = [worker.heartbeat for worker in self.all() if worker.heartbeat.device in devices]
+        broken = [why for each in heartbeats for name, why in each.broken_toolchains.items() if name in toolchains]
+        known = [DEFAULT_TOOLCHAIN, *sorted({name for each in heartbeats for name in each.toolchains})]
+        wanted = f"the {'toolchain' if len(toolchains) == 1 else 'toolchains'} {' and '.join(sorted(toolchains))}"
+        advice = f"One has a problem with {broken[0]}" if broken else f"The workers offer: {some(known, 20)}."
+        return f"no worker of {some(sorted(devices))} offers {wanted}. {advice}"
 
     def device(self, name: str) -> DeviceConfig:
         return self.devices.get(name, DeviceConfig())

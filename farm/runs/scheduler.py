@@ -69,7 +69,7 @@ class Scheduler:
         self._failures = FailureCounter("run")
         self._threads: dict[int, threading.Thread] = {}  # Those that are advancing a run, by its id.
         self._stuck: dict[int, Exception] = {}  # Why a run could neither advance nor be given up, by its id.
-        self._offline_since: dict[tuple[str, bool], float] = {}
+        self._offline_since: dict[tuple[str, bool, frozenset[str]], float] = {}  # By what `_needs` returns.
         self._last_watch = self._watching_since = -float("inf")
 
     def advance(self, wait: float | None = None) -> None:
@@ -148,22 +148,30 @@ class Scheduler:
             log.warning("job %d of run %d on %s lost its worker", job.id, job.run, job.device)
         devices = {device for library in config.libraries.values() for device in roster.vendors(library)}
         unfinished = self._coordinator.jobs.unfinished()
-        self._offline_since = {
-            (device, isolated): self._offline_since.get((device, isolated), now)
-            for device in devices | {device for _, device in unfinished}
-            for isolated in (False, True)
-            if not roster.serving(device, isolated=isolated)
-        }
         runs = self._coordinator.active()
+        needs = {(device, isolated, frozenset[str]()) for device in devices for isolated in (False, True)}
+        needs |= {_needs(runs[run_id], device) for run_id, device in unfinished if run_id in runs}
+        self._offline_since = {
+            (device, isolated, toolchains): self._offline_since.get((device, isolated, toolchains), now)
+            for device, isolated, toolchains in needs
+            if not roster.serving(device, isolated=isolated, toolchains=toolchains)
+        }
         for run_id, device in unfinished:
             active = runs.get(run_id)
-            if active and now - self._offline_since.get((device, active.run.untrusted), now) > config.offline_seconds:
+            if active and now - self._offline_since.get(_needs(active, device), now) > config.offline_seconds:
                 self._coordinator.abandon(run_id, device, self._why_offline(active, device), FaultCode.NO_WORKER)
 
     def _why_offline(self, active: ActiveRun, device: str) -> str:
         roster = self._roster
         if active.run.untrusted and roster.serving(device):
             return "no worker has been online that may run a fork's code"
+        if active.run.named_toolchains and roster.serving(device):
+            return f"no worker has been online that offers {' and '.join(sorted(active.run.named_toolchains))}"
         problems = [each.heartbeat.problem for each in roster.of(device) if roster.state(each) == "stood down"]
         why = f"; one stopped taking jobs: {problems[0]}" if problems else ""
         return f"no worker has been online for {self._config.offline_seconds:g} s{why}"
+
+
+def _needs(active: ActiveRun, device: str) -> tuple[str, bool, frozenset[str]]:
+    """What a worker must have to take the run's jobs: the device, isolation, and named toolchains."""
+    return device, active.run.untrusted, active.run.named_toolchains

@@ -16,6 +16,7 @@ from farm.runs.run_status import final_report, run_status
 from farm.runs.submission_queue import SubmissionQueue
 from farm.server.access import Access
 from farm.server.job_routes import Number
+from results.model.environments import TOOLCHAIN_NAME, toolchain_named
 from results.model.job_kinds import JobKind
 from results.model.reports import Report
 from results.model.runs import Source
@@ -33,6 +34,7 @@ MAX_STORED_KEY = 200  # PostgreSQL limits the size of an index entry, so a longe
 
 PRINTABLE = r"^[^\x00-\x1f]*$"
 Text = Annotated[str, Field(min_length=1, max_length=4000, pattern=PRINTABLE)]
+Toolchain = Annotated[str, Field(pattern=f"^{TOOLCHAIN_NAME}$")]
 Name = Annotated[str | None, Query(max_length=200, pattern=PRINTABLE)]
 
 
@@ -50,6 +52,10 @@ class Order(BaseModel):
     cases: list[Text] = []
     cold: bool = False
     budget: float | None = Field(None, gt=0, le=1e6)
+    toolchain: Toolchain | None = Field(None, description="The head's, by its name on the workers. Default: `default`.")
+    base_toolchain: Toolchain | None = Field(
+        None, description="The base's. If the two differ, `base` defaults to the commit itself, and `ops` to all."
+    )
     key: Text | None = Field(
         None,
         description="An idempotency key: using it again starts no second run. It is refused for a different request.",
@@ -97,6 +103,8 @@ def runs_router(
             cases=tuple(order.cases),
             cold=order.cold,
             budget=order.budget,
+            toolchain=toolchain_named(order.toolchain),
+            base_toolchain=toolchain_named(order.base_toolchain),
             untrusted=not library.mirror.is_on_a_branch(head),
             key=order.key and _stored_key(order.key),
             who=who.name,

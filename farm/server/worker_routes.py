@@ -32,6 +32,9 @@ def workers_router(roster: StoredRoster, lease_seconds: float, access: Access) -
             own = [each for each in roster.all() if each.heartbeat.worker.startswith(f"{holder.name}/")]
             if len(own) >= MAX_WORKERS_PER_TOKEN:
                 raise HTTPException(403, f"one token serves {MAX_WORKERS_PER_TOKEN} workers at most")
+        heard = replace(
+            heard, broken_toolchains={own: storable(why, 1000) for own, why in heard.broken_toolchains.items()}
+        )
         problem = problem or _mismatch(roster, heard)
         worker = roster.hear(replace(heard, worker=name, problem=problem, isolated=heard.isolated and holder.forks))
         return Reply(

@@ -43,8 +43,15 @@ class Availability:
             raise
         if self.heartbeat.problem:
             log.warning("the card works again")
-        environment, isolated = self._toolchains.default.environment().brief, self._toolchains.default.is_isolated
-        self.heartbeat = replace(self.heartbeat, problem=None, environment=environment, isolated=isolated)
+        environment, named = self._toolchains.environments()
+        self.heartbeat = replace(
+            self.heartbeat,
+            problem=None,
+            environment=environment.brief,
+            isolated=self._toolchains.default.is_isolated,
+            toolchains={str(each.toolchain): each.brief for each in named},
+            broken_toolchains=self._toolchains.broken,
+        )
 
     def wait_until_wanted(self) -> None:
         if reason := self._send_heartbeat().wait:

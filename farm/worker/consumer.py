@@ -58,6 +58,8 @@ class JobConsumer:
                 for forks in {False, availability.reply.forks}
                 for environment in (None, availability.heartbeat.environment)
             ]
+            if availability.heartbeat.toolchains:
+                queues.append(broker.toolchains_queue(device, availability.heartbeat.all_environments))
         app = broker.app()
         warnings.filterwarnings("ignore", "You're running the worker with superuser")  # Isolating jobs needs root.
 
@@ -105,12 +107,12 @@ class JobConsumer:
         if not (availability := self._availability):
             self._run_overlapping(job)
             return
-        before = availability.heartbeat.environment
+        before = availability.heartbeat.all_environments
         is_healthy = self._run_overlapping(job)
         availability.note_job(None)
         if not is_healthy:
             availability.check_card()
-        if availability.heartbeat.environment != before:  # The queues' names depend on the environment.
+        if availability.heartbeat.all_environments != before:  # The queues' names depend on them.
             log.warning("restarting, because the environment changed")
             self._exit_with(RESTART)
         availability.wait_until_wanted()  # Waiting inside the task keeps it from fetching messages.

@@ -4,7 +4,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 DEFAULT_TOOLCHAIN = "default"  # What people call the toolchain that has no name.
-BASE_TOOLCHAIN = "base"  # The name under which a local run's workers offer --base-python.
+TOOLCHAIN_NAME = r"[a-z0-9][a-z0-9._-]{0,39}"
+
+
+def toolchain_named(name: str | None) -> str | None:
+    """Turns a name that a person gave into the one in our records, where the default toolchain is None."""
+    return None if name == DEFAULT_TOOLCHAIN else name
 
 
 class Origin(StrEnum):
@@ -45,6 +50,7 @@ class Part(StrEnum):
     VERSION = "version"  # Of Triton, torch, Python or the driver, or the card's model.
     VARIABLE = "variable"
     PACKAGE = "package"
+    DIGEST = "digest"  # Some package or variable differs, and an earlier release did not record which.
 
 
 @dataclass(frozen=True)
@@ -63,3 +69,8 @@ class EnvironmentChange:
     before: Environment
     after: Environment
     differences: tuple[Difference, ...]
+
+    @property
+    def is_of_toolchain(self) -> bool:
+        """Whether it is more than an update of packages other than torch and Triton."""
+        return any(each.part in (Part.VERSION, Part.VARIABLE) for each in self.differences)

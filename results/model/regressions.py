@@ -1,4 +1,4 @@
-"""Records for regressions, which group the findings that one commit introduced, and for decisions about them."""
+"""Records for regressions, which group the findings that have one culprit, and for decisions about them."""
 
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -55,14 +55,17 @@ class KnownFailure:
 
 @dataclass(frozen=True, kw_only=True)
 class Blame:
-    """Which commit introduced a finding."""
+    """Which commit introduced a finding, or which change of a device's environment."""
 
     commit: Commit | None  # None if several candidates remain, for example because some of them cannot run.
     candidates: tuple[str, ...]  # The commits that may have introduced it, the oldest first.
+    environment_change: str | None = None  # As in `Finding`. No commit is a candidate then.
 
 
 def presumed_blame(run: Run, finding: Finding) -> Blame:
     """The blame that follows from the run alone, without bisection."""
+    if finding.environment_change:
+        return Blame(commit=None, candidates=(), environment_change=finding.environment_change)
     commits, last = run.against(finding.since).commits or (run.head.sha,), run.head
     if finding.is_on_base and run.base and run.base.sha in commits:
         commits, last = commits[: commits.index(run.base.sha) + 1], run.base

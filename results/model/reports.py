@@ -115,6 +115,8 @@ class Finding:
     # A later commit removed or weakened this failing case without fixing the op. It is not stored.
     is_untested: bool = False
     cause: str = ""  # What it has in common with other ops' findings, if the toolchain changed. See `rules.causes`.
+    # For a failure that is not `new`: the change of the device's environment since the case last passed, in words.
+    environment_change: str | None = None
 
     @property
     def is_replay(self) -> bool:
@@ -238,6 +240,7 @@ class Report:
     checks: tuple[OpChecks, ...] = ()
     environments: tuple[tuple[str, Environment], ...] = ()  # By device.
     toolchains: tuple[EnvironmentChange, ...] = ()  # From the base's to the head's, if the run compares toolchains.
+    environment_changes: tuple[EnvironmentChange, ...] = ()  # Since earlier runs in the branch's history.
     problems: tuple[str, ...] = ()  # Why the run is incomplete, in sentences for people.
     problem_codes: tuple[Problem, ...] = ()  # The same problems in the same order. Read them as `coded_problems`.
     fault_codes: tuple[FaultCode, ...] = ()  # The codes of its jobs' faults, even on devices that were left out.

@@ -32,12 +32,13 @@ class Source(StrEnum):
     CONFIRMATION = "confirmation"  # Paired timing, to confirm a suspected rise in a branch's benchmark times.
     SWEEP = "sweep"
     CATCH_UP = "catch-up"  # A run of the ops that an earlier run of the branch could not judge because of a fault.
+    SCHEDULE = "schedule"  # A comparison of two toolchains that the farm's settings ask for.
 
     @property
     def priority(self) -> int:
         """The queue priority of its jobs. A lower number goes first."""
         later = {Source.BISECTION: 3, Source.BRANCH: 6, Source.CONFIRMATION: 6, Source.CATCH_UP: 8, Source.SWEEP: 9}
-        return later.get(self, 0)
+        return (later | {Source.SCHEDULE: 9}).get(self, 0)
 
 
 class JobState(StrEnum):
@@ -147,8 +148,8 @@ class Run:
         return self.base_toolchain if side is Side.BASE else self.toolchain
 
     @property
-    def named_toolchains(self) -> set[str]:
-        return {name for name in (self.toolchain, self.base_toolchain) if name}
+    def named_toolchains(self) -> frozenset[str]:
+        return frozenset(filter(None, [self.toolchain, self.base_toolchain]))
 
     @property
     def compares_toolchains(self) -> bool:

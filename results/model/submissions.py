@@ -40,6 +40,10 @@ class RunRequest:
     toolchain: str | None = None
     base_toolchain: str | None = None
 
+    @property
+    def named_toolchains(self) -> frozenset[str]:
+        return frozenset(filter(None, [self.toolchain, self.base_toolchain]))
+
     def to_submission(self, **more: Any) -> "Submission":
         """Returns this request as an entry for a farm's queue, with the fields that only a `Submission` has."""
         return Submission(**{each.name: getattr(self, each.name) for each in fields(RunRequest)} | more)

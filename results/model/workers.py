@@ -1,6 +1,6 @@
 """A farm's workers, and the heartbeats that they send."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from results.model.environments import Environment
@@ -17,6 +17,12 @@ class Heartbeat:
     environment: Environment | None = None
     problem: str | None = None  # Why it has stopped taking jobs.
     job: int | None = None  # The job that it is running, or whose results it is still uploading.
+    toolchains: dict[str, Environment] = field(default_factory=dict)  # Those that it offers besides the default one.
+    broken_toolchains: dict[str, str] = field(default_factory=dict)  # Why it does not offer its other ones.
+
+    @property
+    def all_environments(self) -> frozenset[Environment]:
+        return frozenset(filter(None, [self.environment, *self.toolchains.values()]))
 
 
 # OpenAPI names a schema after its class, and clients were generated with this name.

@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
+from typing import Any
 
 from sqlalchemy import ColumnElement, false, func, select
 
@@ -105,12 +106,21 @@ class RunHistory:
             is_hash = runs.c.commit.startswith(text.lower(), autoescape=True) if len(text) >= 4 else false()
             is_pull = submissions.c.line == f"pull/{number[2]}" if number else false()
             is_run = runs.c.id == int(number[2]) if number and not number[1] else false()
+
+            def is_titled(request: dict[str, Any]) -> bool:
+                return text.casefold() in request["head"]["subject"].casefold()
+
             # A bare number is left out, because it is part of too many titles.
-            titled = [] if text.isdecimal() else list(islice(self._titled(text.casefold(), before), limit))
+            titled = [] if text.isdecimal() else list(islice(self._matching(is_titled, before), limit))
             with self._database.read() as connection:
                 has_title = is_among(connection, runs.c.id, titled)
             where.append(is_hash | is_pull | is_run | has_title | (submissions.c.branch == text))
         return self._entries(*where, limit=limit)
+
+    def toolchain_comparisons(self, limit: int) -> list[ListedRun]:
+        """Returns the latest runs that compare two toolchains."""
+        found = self._matching(lambda run: run.get("toolchain") != run.get("base_toolchain"), None, ~runs.c.is_history)
+        return self._entries(runs.c.id.in_(list(islice(found, limit))), limit=limit)
 
     def activity(self) -> tuple[int, ...]:
         """Returns a value that is cheap to read, and changes whenever a run starts or finishes."""
@@ -125,6 +135,11 @@ class RunHistory:
     def findings(self, run: Run, *, new: bool, limit: int | None = None, **only: str | None) -> Sequence[Finding]:
         """Returns a run's new or old findings, with decisions applied. `only` may name an op and a device."""
         return self._triage.excused_findings(run, self._stored_findings(run.id, limit, new=new, **_given(only)))
+
+    def environment_findings(self, run: Run, **only: str | None) -> Sequence[Finding]:
+        """Returns the failures that the run blames on a change of environment. They are among its old findings."""
+        found = self._stored_findings(run.id, None, new=False, **_given(only))
+        return self._triage.excused_findings(run, (each for each in found if each.environment_change))
 
     def named_in_findings(self, run_id: int) -> set[tuple[str | None, str]]:
         """Returns each pair of op and device that has a finding in this run."""
@@ -181,11 +196,15 @@ class RunHistory:
         flakes = [Flake(finding=finding_of(rows[0]), runs=[row.run for row in rows]) for rows in seen.values()]
         return sorted(flakes, key=lambda flake: -len(flake.runs))
 
-    def _titled(self, text: str, before: int | None) -> Iterator[int]:
-        """Yields the runs whose title contains the text, the newest first. SQL cannot search the compressed titles."""
-        query = select(runs.c.id, runs.c.request).where(self._own).order_by(runs.c.id.desc()).limit(RUNS_AT_ONCE)
+    def _matching(
+        self, wanted: Callable[[dict[str, Any]], bool], before: int | None, *where: ColumnElement[bool]
+    ) -> Iterator[int]:
+        """Yields the runs whose stored `Run` is wanted, the newest first. It is compressed, so SQL cannot search it."""
+        query = (
+            select(runs.c.id, runs.c.request).where(self._own, *where).order_by(runs.c.id.desc()).limit(RUNS_AT_ONCE)
+        )
         while rows := self._database.rows(query.where(runs.c.id < (before or MAX_NUMBER))):
-            yield from (row.id for row in rows if text in row.request["head"]["subject"].casefold())
+            yield from (row.id for row in rows if wanted(row.request))
             before = rows[-1].id
 
     def _stored_findings(self, run_id: int, limit: int | None, **only: object) -> tuple[Finding, ...]:

@@ -1,7 +1,7 @@
 """Names the cause of a finding, so that the many cases that one change of toolchain breaks read as one entry."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from results.model.grouping import group_values
 from results.model.reports import Finding, Kind
@@ -26,7 +26,13 @@ def cause(finding: Finding) -> str:
     return "" if not found and FAILED_CHECK.match(error) else error[:MAX_CAUSE]
 
 
-def cause_key(finding: Finding) -> tuple[object, ...]:
+def by_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Groups findings across ops and devices. Within each kind of finding, the largest group comes first."""
+    groups = group_values((_cause_key(each), each) for each in findings).values()
+    return sorted(groups, key=lambda group: (bool(group[0].excuse), list(Kind).index(group[0].kind), -len(group)))
+
+
+def _cause_key(finding: Finding) -> tuple[object, ...]:
     """A key that is equal for findings of one cause. Those without a known cause are grouped by op."""
     subject = VARYING.sub("#", finding.cause) if finding.cause else (finding.op, finding.file)
     return finding.kind, subject, finding.excuse

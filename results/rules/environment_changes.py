@@ -1,8 +1,11 @@
-"""Lists what differs between two environments."""
+"""Lists what differs between two environments, and tells whether a case passed in the earlier one."""
 
 from collections.abc import Iterator, Mapping
 
+from results.model.cases import CONFORMANCE
 from results.model.environments import Difference, Environment, EnvironmentChange, Part
+from results.model.problems import ProblemCode
+from results.model.reports import FAILURES, Finding, Kind, Report
 
 VERSIONS = {"triton": "Triton", "torch": "torch", "python": "Python", "driver": "driver", "card": "card"}
 
@@ -21,7 +24,7 @@ def _differences(before: Environment, after: Environment) -> Iterator[Difference
     yield from listed
     is_explained = listed or (before.triton, before.torch) != (after.triton, after.torch)
     if before.packages != after.packages and not is_explained:
-        yield Difference(Part.VERSION, "digest of packages and variables", before.packages[:8], after.packages[:8])
+        yield Difference(Part.DIGEST, "packages and variables", before.packages[:8], after.packages[:8])
 
 
 def _variables_and_packages(before: Environment, after: Environment) -> Iterator[Difference]:
@@ -36,3 +39,28 @@ def _changed(part: Part, before: Mapping[str, str | None], after: Mapping[str, s
     for name in {**before, **after}:
         if before.get(name) != after.get(name):
             yield Difference(part, name, before.get(name), after.get(name))
+
+
+class EarlierPass:
+    """What an earlier run's report shows to have passed. It lists only failures, so the whole op must have run."""
+
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        failing = [each for each in report.findings if each.kind in (*FAILURES, Kind.FLAKY)]
+        self._failing = {(each.device, each.case) for each in failing}
+        self._ops = {(each.op, each.device): each for each in report.ops}
+        self._replayed = {(each.op, each.device) for each in report.checks if each.agreeing}
+        self._faulty = {each.device for each in report.coded_problems if each.code is ProblemCode.JOB_FAULT}
+
+    def has_passed(self, finding: Finding) -> bool:
+        device, file = finding.device, finding.case.partition("::")[0]
+        if device in self._faulty or not self._failing.isdisjoint([(device, finding.case), (device, file)]):
+            return False
+        if finding.is_replay:
+            return (finding.op, device) in self._replayed
+        # The import of a conftest.py belongs to no op.
+        ops = [own for key, own in self._ops.items() if key[1] == device] if finding.op is None else []
+        ops += filter(None, [self._ops.get((finding.op or "", device))])
+        if finding.job.traits.runs_benchmarks:
+            return any(each.benchmarks for each in ops)
+        return any(each.conforming if file == CONFORMANCE else each.passed for each in ops)

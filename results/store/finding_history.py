@@ -4,13 +4,13 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, func, select
+from sqlalchemy import ColumnElement, Select, func, select, union
 
 from results.model.figures import TrackedFinding
 from results.store.branch_history import history_to, is_in, rows_in_history
 from results.store.database import Database
 from results.store.run_store import finding_of
-from results.store.tables import findings, fixes, renames
+from results.store.tables import blames, findings, fixes, renames
 
 
 def opened_findings(run_id: int, *where: ColumnElement[bool]) -> Select[Any]:
@@ -45,11 +45,12 @@ def track(database: Database, run_id: int, query: Select[Any]) -> list[TrackedFi
 
 
 def new_findings(database: Database, run_id: int, max_fixed: int | None) -> list[TrackedFinding]:
-    """Returns the findings, up to this run, that were new compared with their own run's base.
+    """Returns the findings, up to this run, that were new against their run's base or came with a new environment.
 
     Of the runs whose findings are all fixed, only the `max_fixed` most recently fixed are included. None includes all.
     """
-    query = opened_findings(run_id, findings.c.new)
+    ids = union(select(findings.c.id).where(findings.c.opens, findings.c.new), select(blames.c.finding))
+    query = opened_findings(run_id, findings.c.id.in_(ids))
     if max_fixed is not None:
         fixed_in = query.selected_columns.fixed_in
         by_run = query.with_only_columns(findings.c.run, func.count() - func.count(fixed_in), func.max(fixed_in))

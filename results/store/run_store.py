@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, literal, select, update
 
 from results.model.progress import TimeSpent
+from results.model.regressions import presumed_blame
 from results.model.reports import Finding, Report, Verdict
 from results.model.runs import Run, Source, Unjudged
 from results.model.serialization import from_data, to_data
@@ -19,6 +20,7 @@ from results.store.database import AnyRow, Database, chunks, insert_missing, now
 from results.store.integration_tables import marks
 from results.store.tables import (
     IS_FINISHED,
+    blames,
     early_failures,
     findings,
     fixes,
@@ -259,8 +261,21 @@ def insert_report(connection: Connection, report: Report, previous: int | None, 
     for table, its_rows in rows.items():
         if its_rows:
             connection.execute(insert(table), [row | {"run": run_id} for row in its_rows])
+    if any(each.environment_change for each in report.findings):
+        _blame_environment(connection, report.run)
     details.store(connection, run_id, whole)
     return True
+
+
+def _blame_environment(connection: Connection, run: Run) -> None:
+    """These findings are not `new`, so it is their row in `blames` that makes them part of a regression."""
+    found = {row.id: finding_of(row) for row in connection.execute(select(findings).filter_by(run=run.id, new=False))}
+    rows = [
+        {"finding": number, "library": run.library, "commit": None, "blame": to_data(presumed_blame(run, each))}
+        for number, each in found.items()
+        if each.environment_change
+    ]
+    insert_missing(connection, blames, rows)
 
 
 def run_of(row: AnyRow) -> Run:

@@ -96,12 +96,14 @@ class Triage:
             query = select(blames).where(is_among(connection, blames.c.finding, [each.id for each in found]))
             blamed = {row.finding: from_data(Blame, row.blame) for row in connection.execute(query)}
         seen = {number: run_of(row) for number, row in rows.items()}
-        groups: dict[tuple[tuple[str, ...], bool], list[tuple[TrackedFinding, Blame]]] = defaultdict(list)
+        groups: dict[tuple[object, bool], list[tuple[TrackedFinding, Blame]]] = defaultdict(list)
         for tracked in found:
             run = seen[tracked.opened_in]
-            if run.base and counts_against(tracked.finding, run):
+            if run.base and (counts_against(tracked.finding, run) or tracked.finding.environment_change):
                 blame = blamed.get(tracked.id) or presumed_blame(run, tracked.finding)
-                groups[blame.candidates, not blame.commit and tracked.id not in blamed].append((tracked, blame))
+                groups[
+                    blame.environment_change or blame.candidates, not blame.commit and tracked.id not in blamed
+                ].append((tracked, blame))
 
         made, today, regressions = self.decisions(library), now().date(), []
         known = KnownFailures(made, today)

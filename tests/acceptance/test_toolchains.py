@@ -1,8 +1,10 @@
 """One commit under two toolchains, through real workers. The toolchains are wrapper scripts around this Python."""
 
+import json
 import os
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,8 +13,9 @@ import pytest
 from farm.git.repository import Repository
 from farm.local.local_farm import LocalFarm
 from farm.render.json_report import data
-from tests.library import found, preparing
-from tests.services import kernelfarm, need, stored_report
+from tests.cluster import Cluster
+from tests.library import preparing
+from tests.services import kernelfarm, need, wait_until
 from tests.slots import cpu_slot
 
 STAND_IN_DRIVER = (Path(__file__).parents[1] / "stand_in_driver.py").read_text()
@@ -75,18 +78,25 @@ def wrapper(path, **variables):
     return str(path)
 
 
-def compare(library, farm, **request):
+@pytest.fixture(scope="module")
+def farm(tmp_path_factory):
+    folder, older = tmp_path_factory.mktemp("toolchains"), os.environ.get("OLDER_TRITON", "")
+    named = {"older": wrapper(folder / "older", PYTHONPATH=older), "copy": wrapper(folder / "copy")}
+    with LocalFarm([cpu_slot()], sys.executable, None, named) as running:
+        yield running
+
+
+def compare(library, farm, base_toolchain, **request):
     repository = Repository(library.root)
-    with preparing(repository, {"x86": "x86"}, base_toolchain="base", **request) as run:
-        return farm.judge(run, repository, lambda _: None)
+    with preparing(repository, {"x86": "x86"}, base_toolchain=base_toolchain, jobs="accuracy", **request) as run:
+        return data(farm.judge(run, repository, lambda _: None))
 
 
-def test_two_real_tritons_tell_apart_the_kernels_that_use_block_pointers(library, tmp_path):
-    older = need(os.environ.get("OLDER_TRITON"), "OLDER_TRITON must name a folder with Triton 3.6 in it")
+def test_two_real_tritons_tell_apart_the_kernels_that_use_block_pointers(library, farm):
+    need(os.environ.get("OLDER_TRITON"), "OLDER_TRITON must name a folder with Triton 3.6 in it")
     library.write("mylib/blocks.py", BLOCK_POINTERS).test("tests/test_double.py", TEST_BLOCKS)
     library.write("tests/conftest.py", STAND_IN_DRIVER + "install()").commit()
-    with LocalFarm([cpu_slot()], sys.executable, None, {"base": wrapper(tmp_path / "old", PYTHONPATH=older)}) as farm:
-        report = data(compare(library, farm, jobs="accuracy"))
+    report = compare(library, farm, "older")
     assert (report["verdict"], report["base"]) == ("regressed", report["commit"])
     assert report["causes"] == [
         {
@@ -102,21 +112,48 @@ def test_two_real_tritons_tell_apart_the_kernels_that_use_block_pointers(library
     assert (first["name"], first["before"], first["after"][:3]) == ("Triton", "3.6.0", "3.9")
 
 
-def test_a_compiler_setting_that_slows_a_kernel_is_explained_and_nothing_is_shared(library, tmp_path):
+def test_a_toolchain_and_its_copy_give_no_finding_and_both_really_run(library, farm):
+    library.edit("tests/test_negate.py", "assert mylib.negate(torch.ones(1)).item() == -1", "assert False").commit()
+    compare(library, farm, None, ops="negate")  # Its results must not stand in for the copy's.
+    report = compare(library, farm, "copy", ops="negate")
+    assert (report["verdict"], report["toolchains"][0]["differences"], report["notes"]) == ("pass", [], [])
+    assert [each["new"] for each in report["findings"]] == [False]
+
+
+def test_on_a_sandboxed_worker_a_compiler_setting_explains_a_slowdown_and_nothing_is_shared(library, tmp_path):
+    bwrap, secret = need(shutil.which("bwrap"), "bubblewrap is not installed"), tmp_path / "farm/one.toml"
+    (log := tmp_path / "log").touch()
+    sandbox = f"{bwrap} --unshare-all --die-with-parent --cap-drop ALL --ro-bind / / --dev /dev --proc /proc"
+    sandbox += f" --ro-bind /dev/null {secret} --tmpfs {tmp_path}/farm/one --bind {log} {log}"
+    sandbox += " --ro-bind {readable} {readable} --bind {writable} {writable} --remount-ro " + f"{tmp_path}/farm/one"
     library.set('benchmarks = ["benchmarks"]\nleast_change = "50%"\nprocesses = 2\nenv = { OWN_CACHE = "{cache}" }')
     library.write("benchmarks/conftest.py", STAND_IN_DRIVER + SLOW_WITHOUT_OPTIMISATION)
-    library.test("benchmarks/test_speed.py", f"LOG = {str(tmp_path / 'log')!r}\n{BENCHMARK}").commit()
-    unoptimised = wrapper(tmp_path / "new", DISABLE_PTXAS_OPT="1")
-    with LocalFarm([cpu_slot()], unoptimised, None, {"base": sys.executable}) as farm:
-        report = compare(library, farm, jobs="performance")
-    assert found(report) == [("slowdown", "double", "test_speed.py::test_double::ours", True)]
-    (finding,), (change,) = report.findings, report.toolchains
-    assert [(each.name, each.before, each.after) for each in change.differences] == [("DISABLE_PTXAS_OPT", None, "1")]
-    assert finding.cause == "the compiler generates other code for the same kernels"
-    before, after = re.search(r"; double_kernel: machine code (\S+) → (\S+) bytes", finding.message).groups()
+    library.test("benchmarks/test_speed.py", f"LOG = {str(log)!r}\n{BENCHMARK}").commit()
+    worker = f'devices = ["x86"]\nsandbox = "{sandbox}"\n[vendors.x86]\ntorch_device = "cpu"\n[toolchains]\n'
+    worker += f'debug = "{wrapper(tmp_path / "debug", DISABLE_PTXAS_OPT="1")}"\n'
+    (tmp_path / "torch.py").write_text("raise ImportError('a library is missing')")
+    worker += f'broken = "{wrapper(tmp_path / "broken", PYTHONPATH=str(tmp_path))}"\n'
+    with Cluster(
+        tmp_path / "farm", f'[libraries.mylib]\nrepository = "{library.path}"\nbranches = ["unused"]'
+    ) as cluster:
+        cluster.add_worker("one", worker)
+        wait_until(lambda: cluster.states() == {"one/x86-0": "idle"})
+        done = cluster.command(
+            "run", "main", "--toolchain", "debug", "--jobs", "performance", "--json", cwd=library.root
+        )
+        refused = cluster.command("run", "main", "--toolchain", "broken", cwd=library.root)
+        status = cluster.command("status", COLUMNS="300").stdout
+    assert re.search("no worker of x86 offers the toolchain broken.*a library is missing", refused.stderr)
+    assert "toolchain debug" in status
+    report = json.loads(done.stdout)
+    (finding,), (change,) = report["findings"], report["toolchains"]
+    assert change["differences"] == [{"part": "variable", "name": "DISABLE_PTXAS_OPT", "before": None, "after": "1"}]
+    assert (finding["kind"], finding["cause"]) == ("slowdown", "the compiler generates other code for the same kernels")
+    assert "--toolchain debug --base-toolchain default" in finding["command"]
+    before, after = re.search(r"; double_kernel: machine code (\S+) → (\S+) bytes", finding["message"]).groups()
     assert int(after.replace(",", "")) > 2 * int(before.replace(",", ""))
 
-    seen = [line.split("|") for line in (tmp_path / "log").read_text().splitlines()]
+    seen = [line.split("|") for line in log.read_text().splitlines()]
     for place in (1, 2):  # Triton's cache, and the checkout.
         base, head = ({line[place] for line in seen if line[0] == setting} for setting in "01")
         assert (len(base), len(head), base & head) == (1, 1, set())
@@ -138,7 +175,7 @@ def test_the_command_leads_with_the_differences_and_groups_failures_by_cause(lib
     lines = done.stdout.splitlines()
     assert (done.returncode, lines[0].endswith("(Add two ops) under two toolchains")) == (1, True)
     assert lines[2:8] == [
-        "What differs on interpreter, from the base's toolchain to the head's",
+        "What differs on interpreter, from --base-python to --python",
         "  VENDOR_MODE: old → new",
         "  VENDOR_TOKEN: not set → (hidden)",
         "",
@@ -152,23 +189,12 @@ def test_the_command_leads_with_the_differences_and_groups_failures_by_cause(lib
     assert "No regression is open" in kernelfarm("regressions", "--library", "mylib").stdout
 
 
-def test_a_toolchain_and_its_copy_give_no_finding_and_the_base_really_runs(library, tmp_path, home):
-    library.edit("tests/test_negate.py", "assert mylib.negate(torch.ones(1)).item() == -1", "pass").commit()
-    copy = wrapper(tmp_path / "copy")
-    options = "--device", "interpreter", "--python", sys.executable, "--ops", "negate,double"
-    kernelfarm("run", *options, "--jobs", "accuracy", cwd=library.root)
-    done = kernelfarm("run", *options, "--base-python", copy, cwd=library.root)
-    report = stored_report(2)
-    assert (done.returncode, report["findings"], report["toolchains"][0]["differences"]) == (0, [], [])
-    assert "Nothing that Kernelfarm can see" in done.stdout
-    assert "came from the cache" not in done.stdout
-
-
 @pytest.mark.parametrize(
     ("arguments", "error"),
     [
         (["--base-python", "no-such-python"], "--base-python no-such-python: there is no such program"),
         (["--base-python", ""], "--base-python names no Python"),
+        (["--toolchain", "next"], "named toolchains belong to a farm"),
     ],
 )
 def test_a_base_python_that_cannot_be_used_is_refused(library, arguments, error):

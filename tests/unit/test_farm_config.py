@@ -4,6 +4,7 @@ from farm.config.farm_file import read_farm_config
 from farm.errors import BadInput
 
 PLAIN = '[devices.ARM]\noptional = true\n[libraries.mylib]\nrepository = "../origin"\nbranches = "main"\n'
+COMPARISON = f"{PLAIN}[[libraries.mylib.comparisons]]\n"
 
 
 def read(folder, content):
@@ -44,6 +45,11 @@ def test_only_a_farm_that_nobody_else_can_reach_is_read_without_a_token(tmp_path
         ('[libraries."../x"]\nrepository = "r"', "expected up to 60 letters"),
         (f'{PLAIN}devices = ["tpu"]', "names the device 'tpu', but the devices are arm"),
         (f'{PLAIN}config = "absent.toml"', "cannot read"),
+        (f"{COMPARISON}toolchain = 'next'", "hours: this key is required"),
+        (f"{COMPARISON}toolchain = 'default'\nhours = 1", "toolchain and base_toolchain must differ"),
+        (f"{COMPARISON}toolchain = '../x'\nhours = 1", "expected up to 40 lower-case letters"),
+        (f"{COMPARISON}toolchain = 'next'\nhours = 1\njobs = 'speed'", "accuracy"),
+        (f"{COMPARISON}toolchain = 'next'\nhour = 1", "Did you mean 'hours'"),
         ('tls_key = "farm.toml"', "go together"),
         ('broker = "redis://:hunter2@host', "not valid TOML"),
         ('broker = ["redis://:hunter2@host"]', "broker: expected a string"),

@@ -56,6 +56,8 @@ def test_plain_text_leaves_the_machine_only_when_allowed(tmp_path, secure, plain
         (WHOLE + "sandbox = ['no-such-sandbox']", "there is no program"),
         (WHOLE + "user = 'no-such-user'", "no such user"),
         (WHOLE + "fork_user = 'root'", "fork_user needs user"),
+        (WHOLE + "toolchains.default = 'python3'", "stands for the `python` setting"),
+        (WHOLE + "toolchains.'../next' = 'python3'", "expected up to 40 lower-case letters"),
         (WHOLE + "cache_gb = '10 GB'", "expected a number"),
         (WHOLE + "device = 'interpreter-fast'", "does not begin with interpreter"),
         (WHOLE + "[vendors.x86]\ntorch_device = 'cpu'\npython = 'x'", "vendors: x86: unknown key 'python'"),
