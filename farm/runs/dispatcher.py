@@ -62,7 +62,7 @@ class Dispatcher:
         if not claim.environment:  # The worker is broken. Where no other will come, it takes the job to report why.
             return not self.coordinator.retries_faults
         if active.run.named_toolchains and self._routes_toolchains:
-            return self._offer(active, device) == {claim.environment, *claim.toolchains}
+            return self._offer(active, device) == frozenset([claim.environment, *claim.toolchains])
         with self._environments_lock:
             active.environments[device] = self._pinned(active, device) or claim.environment
             return active.environments[device] == claim.environment

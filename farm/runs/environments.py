@@ -11,7 +11,7 @@ from results.model.reports import FAILURES, Finding, Report
 from results.model.runs import Comparison, Source
 from results.queries.overview import Overview, Overviews
 from results.rules.causes import cause
-from results.rules.environment_changes import EarlierPass, change_between
+from results.rules.environment_changes import BREAKAGES, EarlierPass, change_between
 from results.rules.verdict import with_earlier
 from results.store.database import Database
 from results.store.observations import Observations
@@ -50,7 +50,8 @@ class NewEnvironments:
 
     def marked(self, already_open: Collection[object]) -> Report:
         """Returns the report with its changes of environment, and with the failures that they caused marked."""
-        changes = list(self._changes(self._previous).values())
+        # An update of other packages is listed only if it broke something.
+        changes = [each for each in self._changes(self._previous).values() if each.is_of_toolchain]
         notes = [
             f"{each.device} has a new environment, so its times start a new series. It was: {environment(each.before)}."
             for each in changes
@@ -68,8 +69,9 @@ class NewEnvironments:
     def _is_suspect(self, finding: Finding) -> bool:
         """A sweep's base can be older than a case that passed since, so there even a new failure may be no commit's."""
         has_old_base = self._run.source in (Source.SWEEP, Source.CATCH_UP)
-        is_blamed = finding.since or (finding.new and (finding.passed_on_base or not has_old_base))
-        return finding.kind in FAILURES and not is_blamed
+        if finding.new:
+            return has_old_base and finding.kind in FAILURES and not (finding.since or finding.passed_on_base)
+        return finding.kind in BREAKAGES and not finding.since
 
     def _blame(self, finding: Finding) -> EnvironmentChange | None:
         for run_id in self._runs_of_op(finding):

@@ -164,7 +164,7 @@ class FollowUp:
                         head=tip.head,
                         ops="all",
                         devices=(change.device,),
-                        jobs=tuple(kind for kind in JobKind if kind.traits.has_outcomes and not kind.traits.is_timed),
+                        jobs=tuple(kind for kind in JobKind if not (kind.traits.is_timed or kind.traits.records_lines)),
                         note=f"All ops were tested because of {change_of_environment(change)}.",
                     )
                 )

@@ -7,6 +7,7 @@ from results.model.environments import Difference, Environment, EnvironmentChang
 from results.model.problems import ProblemCode
 from results.model.reports import FAILURES, Finding, Kind, Report
 
+BREAKAGES = (*FAILURES, Kind.COMPILE_ERROR)  # The kinds of finding that need no base to be seen.
 VERSIONS = {"triton": "Triton", "torch": "torch", "python": "Python", "driver": "driver", "card": "card"}
 
 
@@ -46,7 +47,7 @@ class EarlierPass:
 
     def __init__(self, report: Report) -> None:
         self.report = report
-        failing = [each for each in report.findings if each.kind in (*FAILURES, Kind.FLAKY)]
+        failing = [each for each in report.findings if each.kind in (*BREAKAGES, Kind.FLAKY)]
         self._failing = {(each.device, each.case) for each in failing}
         self._ops = {(each.op, each.device): each for each in report.ops}
         self._replayed = {(each.op, each.device) for each in report.checks if each.agreeing}
@@ -63,4 +64,4 @@ class EarlierPass:
         ops += filter(None, [self._ops.get((finding.op or "", device))])
         if finding.job.traits.runs_benchmarks:
             return any(each.benchmarks for each in ops)
-        return any(each.conforming if file == CONFORMANCE else each.passed for each in ops)
+        return any(each.conforming if file == CONFORMANCE else each.passed or each.compiled for each in ops)
