@@ -60,7 +60,7 @@ class PythonTrace:
     def _on_call(self, frame: FrameType, _event: str, _argument: Any) -> Any:
         code = frame.f_code
         self.calls += 1
-        if COMPILED in code.co_filename and code.co_name in ("_fn", "compile_wrapper"):
+        if _enters_compiled_code(frame):
             self.is_compiled = self.hides_work = True
             sys.setprofile(None)
             sys.settrace(None)
@@ -93,6 +93,12 @@ class PythonTrace:
                 self.native_launches += 1
             elif package not in sys.stdlib_module_names and not package.startswith(KNOWN_NATIVE):
                 self.hides_work = True
+
+
+def _enters_compiled_code(frame: FrameType) -> bool:
+    """The wrapper of `torch.compiler.disable` has the same name as that of `torch.compile`, but compiles nothing."""
+    is_wrapper = COMPILED in frame.f_code.co_filename and frame.f_code.co_name in ("_fn", "compile_wrapper")
+    return is_wrapper and type(frame.f_locals.get("self")).__name__ != "DisableContext"
 
 
 def _plain(value: Any, depth: int = 2) -> Any:

@@ -136,6 +136,13 @@ def test_whatever_can_change_device_time_changes_the_digest(load, edit):
     assert of(load(*edit))["device"] not in (None, of(load())["device"])
 
 
+def test_a_function_that_is_kept_out_of_torch_compile_has_a_footprint(load):
+    disabled = ("def op", "@torch.compiler.disable\ndef op")
+    found = of(load(*disabled))
+    assert (found["device"], found["python"]) == (of(load())["device"], of(load(*disabled, *COMMENTS))["python"])
+    assert found["python"]
+
+
 def test_a_kernels_edit_is_no_change_of_python(load):
     assert of(load("x * 2", "x * 3"))["python"] == of(load())["python"]
 
