@@ -1,5 +1,7 @@
 """Serves an `ObserveRequest`: checks that the device computes correctly, and reports the versions in use."""
 
+import contextlib
+import json
 import os
 import platform
 import sys
@@ -11,6 +13,8 @@ import torch
 
 from .events import send, shorten
 from .protocol import EnvironmentObserved, ObserveRequest, ProbeFault, TargetSpec
+
+TRITON_PROPERTIES = "triton"  # Among the answers, the key of the card's properties as Triton's driver gives them.
 
 
 def observe(request: ObserveRequest) -> None:
@@ -69,7 +73,10 @@ def _device_answers(module: Any) -> dict[str, Any]:
     except Exception:
         return {}
     properties = {name: value if isinstance(value, (int, float)) else str(value) for name, value in values.items()}
-    return {"is_available": True, "device_count": 1, "current_device": 0, "get_device_properties": properties}
+    answers = {"is_available": True, "device_count": 1, "current_device": 0, "get_device_properties": properties}
+    with contextlib.suppress(Exception):  # Triton may be missing, and a vendor's driver may lack this query.
+        answers[TRITON_PROPERTIES] = sys.modules["triton"].runtime.driver.active.utils.get_device_properties(0)
+    return dict(json.loads(json.dumps(answers, default=str)))
 
 
 def _installed() -> list[str]:

@@ -25,6 +25,7 @@ from unittest import mock
 
 from . import events
 from .device import HAS_TRITON, card_module
+from .environment import TRITON_PROPERTIES
 from .events import send
 from .fork_server import serve
 from .launches import watching_launches
@@ -48,7 +49,10 @@ class Template:
         self._patches = contextlib.ExitStack()
         self._patches.enter_context(mock.patch.object(os, "readlink", self._noting_cache(os.readlink)))
         if card := request.device.torch_device:
-            self._patches.enter_context(_answering(card_module(card), request.device_answers))
+            answers = dict(request.device_answers)
+            if properties := answers.pop(TRITON_PROPERTIES, None):
+                self._patches.enter_context(answering_for_triton(properties))
+            self._patches.enter_context(_answering(card_module(card), answers))
             self._patches.enter_context(watching_launches(lambda *_: self._refuse("launches a kernel")))
         sys.addaudithook(self._audit)
         gc.disable()  # An import makes many objects and little garbage. Each fork enables the collector again.
@@ -136,6 +140,29 @@ def _answering(module: Any, answers: Mapping[str, Any]) -> Iterator[None]:
     finally:
         for function, code in originals.items():
             function.__code__ = code
+
+
+@contextlib.contextmanager
+def answering_for_triton(properties: Mapping[str, Any]) -> Iterator[None]:
+    """Makes Triton's driver give these properties of the card, if the library creates that driver.
+
+    Triton's own query fails until torch has started CUDA. A library that catches the error would go on to choose the
+    block sizes for a smaller card, and we would test other kernels than its users run.
+    """
+    from triton.backends import backends
+
+    def answering(create: Any) -> Any:
+        def create_and_answer(driver: Any, *args: Any, **options: Any) -> None:
+            create(driver, *args, **options)
+            with contextlib.suppress(AttributeError):
+                stack.enter_context(mock.patch.object(driver.utils, "get_device_properties", lambda _: {**properties}))
+
+        return create_and_answer
+
+    with contextlib.ExitStack() as stack:
+        for backend in backends.values():
+            stack.enter_context(mock.patch.object(backend.driver, "__init__", answering(backend.driver.__init__)))
+        yield
 
 
 def warm_up(modules: Sequence[str]) -> None:

@@ -2,10 +2,14 @@
 
 import contextlib
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
+from triton.backends import backends
+from triton.backends.nvidia import driver as nvidia
 
 from jobs.machines.vendors import stand_ins
+from jobs.probe.template import answering_for_triton
 from jobs.runner import Runner
 from results.model.job_kinds import JobKind
 from results.model.job_results import Results
@@ -114,6 +118,18 @@ def test_shards_and_their_lanes_run_each_case_exactly_once(runner):
     numbers = [[int(each.case.params[0][1]) for each in results.tries] for results in shards]
     assert sorted(numbers[0] + numbers[1]) == list(range(40))
     assert min(map(len, numbers)) > 10
+
+
+def test_an_import_learns_the_cards_shared_memory_from_triton_without_starting_the_card(monkeypatch):
+    def not_started(_):
+        raise RuntimeError("initialization error")
+
+    monkeypatch.setattr(nvidia, "CudaUtils", lambda: Mock(get_device_properties=not_started))  # It needs libcuda.
+    with answering_for_triton({"max_shared_mem": 232448}):
+        driver = backends["nvidia"].driver()
+        assert driver.utils.get_device_properties(0) == {"max_shared_mem": 232448}
+    for each in (driver, backends["nvidia"].driver()):
+        assert each.utils.get_device_properties is not_started
 
 
 def test_the_setting_turns_sharing_off(runner):
