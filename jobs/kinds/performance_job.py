@@ -15,7 +15,7 @@ from jobs.faults import JobFault
 from jobs.probe.protocol import PairedCases, PytestRequest, ScriptOptions
 from jobs.processes.supervisor import ReportResults
 from jobs.suites.paired_timing import PairedTiming
-from jobs.suites.suite_job import SuiteJob
+from jobs.suites.suite_job import SuiteJob, ignored_suites
 from jobs.suites.toolchain_timing import ToolchainTiming
 from results.model.job_results import Results
 from results.model.measurements import TimingRule
@@ -107,4 +107,6 @@ class PerformanceJob(SuiteJob):
     def _paired_request(self, tests: dict[str, PairedCases]) -> PytestRequest:
         paths = sorted({test.partition("::")[0] for test in tests})
         request = replace(self.request(), paths=paths, ops=None, without_ops=(), cases=list(tests), paired=tests)
+        # With the first job's options, the template that served it can serve the first look too.
+        request = replace(request, ignore=ignored_suites(self.settings.benchmarks, self.settings.tests))
         return self.with_caches(request, CACHE)

@@ -38,7 +38,7 @@ def negate(x):
 """
 # A runner of the library's own, with providers, modes and a CSV file. It notes each case whose inputs it prepares.
 RUNNER = """
-import csv, os
+import csv, os, sys
 from importlib.metadata import version
 import torch, triton.testing
 
@@ -56,7 +56,7 @@ def run_benchmarks(prepare, providers, sizes):
         for provider in providers:
             for size in sizes:
                 with open(os.environ["PREPARED"], "a") as log:
-                    print(os.getpid(), mode, provider, size, file=log)
+                    print(f"{os.getpid()}:{sys.modules['mylib'].IMPORTER}", mode, provider, size, file=log)
                 rows.append([mode, provider, size, speed(*prepare(provider, size), mode), VERSION])
     with open(os.path.join(os.path.dirname(__file__), "results.csv"), "w") as file:
         csv.writer(file).writerows(rows)
@@ -133,7 +133,7 @@ def farm():
 def with_scripts(library, prepared, **scripts):
     library.write("pyproject.toml", '[project]\nname = "my_lib"\n').write("mylib/negate.py", NEGATE)
     library.write("mylib/reference.py", "def negate(x):\n    return -x\n")
-    library.write("mylib/__init__.py", "from .negate import negate\n")
+    library.write("mylib/__init__.py", "import os\nfrom .negate import negate\n\nIMPORTER = os.getpid()\n")
     library.remove("mylib/double.py", "tests/test_double.py")
     library.write("benchmarks/utils.py", RUNNER.replace('os.environ["PREPARED"]', repr(str(prepared))))
     for name, text in scripts.items():
@@ -183,6 +183,9 @@ def test_after_init_a_scripts_slowdown_and_extra_copy_are_found_and_plotted(libr
     lines = [line.split(" ", 1) for line in (tmp_path / "prepared").read_text().splitlines()]
     last = [prepared for process, prepared in lines if process == lines[-1][0]]
     assert [each for each in last if "rival" not in each and "backward ours" not in each] == ["forward torch 8"]
+    # The head's first timing and the four pairs of the first look come from one import of each side.
+    processes = list(dict.fromkeys(process for process, _ in lines))
+    assert len({process.partition(":")[2] for process in processes[:9]}) == 2
 
     with local_dashboard(free_port()) as served, browsing() as page:
         page.goto(served.url)
@@ -254,6 +257,27 @@ def test_a_script_that_needs_its_whole_sweep_is_still_timed_in_pairs(library, fa
     library.set('benchmarks = ["benchmarks"]\nleast_change = "50%"').commit()
     library.edit("mylib/negate.py", "0.001)\n        return -x", "0.015)\n        return -x").commit()
     assert [each.kind for each in judge(library, farm).findings] == ["slowdown"] * 2
+
+
+def test_compile_helpers_leave_a_scripts_results_file_alone(library, farm, tmp_path):
+    script = f"""
+        import os, time, triton.testing, torch, mylib
+
+        def builds():  # A slow first call that changes Triton's cache brings in the helpers.
+            if not os.path.exists(done := os.path.join(os.environ["TRITON_CACHE_DIR"], {tmp_path.name!r})):
+                os.makedirs(done)
+                time.sleep(2.1)
+            return mylib.negate(torch.ones(1))
+
+        os.mkdir(f"{tmp_path}/ran-{{os.getpid()}}")
+        triton.testing.do_bench(builds)
+        with open("{tmp_path}/results", mode="a") as results:
+            results.write("row")
+    """
+    with_scripts(library, tmp_path / "prepared", bench_negate=script)
+    library.set('benchmarks = ["benchmarks"]\nprocesses = 2').commit()
+    assert judge(library, farm, base="HEAD").verdict == "pass"
+    assert 0 < (tmp_path / "results").read_text().count("row") == len(list(tmp_path.glob("ran-*"))) - 1
 
 
 def test_the_interpreter_counts_the_smallest_size_and_gives_up_on_a_slow_script(library, farm, tmp_path):

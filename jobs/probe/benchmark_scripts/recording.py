@@ -1,12 +1,13 @@
 """One run of a benchmark script: measures the calls that it times, and keeps its sweeps short."""
 
 import contextlib
+import os
 import signal
 import sys
 import time
 import traceback
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 from unittest import mock
@@ -85,11 +86,22 @@ class Recording:
             stack.enter_context(mock.patch.object(self._plugin, "redirect", self._measure))
             if HAS_TRITON:
                 stack.enter_context(mock.patch("triton.testing.Mark.run", lambda *a, **k: self._report(*a, **k)))
+            if not self._plugin.records:
+                stack.enter_context(mock.patch("builtins.open", self._discarding_writes(open)))
             if not self._plugin.timer:  # A single call at a card's size can take the interpreter hours.
                 stack.callback(signal.signal, signal.SIGVTALRM, signal.signal(signal.SIGVTALRM, self._out_of_time))
                 stack.callback(signal.setitimer, signal.ITIMER_VIRTUAL, 0)
                 signal.setitimer(signal.ITIMER_VIRTUAL, self._options.seconds)
             yield
+
+    def _discarding_writes(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        """Compile helpers run the same script at once, and would garble a file of results that it reads back."""
+
+        def discarding(file: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
+            is_scripts_write = mode[0] in "wa" and self._is_own(sys._getframe(1).f_code.co_filename)
+            return original(os.devnull if is_scripts_write else file, mode, *args, **options)
+
+        return discarding
 
     def _report(
         self, mark: Any, show_plots: Any = False, print_data: Any = False, save_path: Any = "", *_: Any, **options: Any
