@@ -57,6 +57,12 @@ def _sample(result: Try) -> str:
     return dict(result.case.params).get("sample", "")
 
 
+def _part(case: Case) -> tuple[str, str]:
+    """The case's op, and its variation if it is in float32 or else its dtype."""
+    params = dict(case.params)
+    return case.test, params["variation"] if params["dtype"] == "torch.float32" else params["dtype"].partition(".")[2]
+
+
 class SpotChecks:
     def __init__(self, run: Run, comparison: Comparison) -> None:
         self._run, self._comparison = run, comparison
@@ -191,10 +197,10 @@ class SpotChecks:
         if self._error and self._due:
             yield f"On {device}, conformance checks could not start: {gist(self._error, 200)}"
         left = [f"the ops {some(ops)}"] if (ops := self._due[len(self._budgets) :]) else []
-        unfinished = (each.case for each in self._head if _sample(each) == ALL_SAMPLES)
-        for op, cases in sorted(group_values((case.test, dict(case.params)) for case in unfinished).items()):
-            own = sorted(each["variation"] for each in cases if each["dtype"] == "torch.float32")
-            others = sorted({each["dtype"].removeprefix("torch.") for each in cases} - {"float32"})
-            left.append(f"samples of {op} ({', '.join([*own, *others])})")
+        unfinished = {_part(each.case) for each in self._head if _sample(each) == ALL_SAMPLES}
+        reached = {_part(each.case) for each in self._head if _sample(each) != ALL_SAMPLES}
+        left += [f"{op} for {', '.join(parts)}" for op, parts in group_values(sorted(unfinished - reached)).items()]
+        if ops := sorted({op for op, _ in unfinished & reached}):
+            left.append(f"further samples of {some(ops)}")
         if left:
             yield f"On {device}, the limit `conformance.seconds` left out {'; '.join(left)}."

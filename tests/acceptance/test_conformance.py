@@ -289,9 +289,7 @@ def test_the_report_says_what_spot_checks_covered_and_what_the_budget_left_out(c
     assert "no conformance checks, as torch has no sample for it" in lines["fused"]
     assert re.search(r"conformance: (\d+) of \1 samples agree", lines["abs"])
     assert re.search(r"samples agree, \d+ cases unfinished for time", lines["amax"])
-    assert any(
-        re.search(r"`conformance.seconds` left out .*samples of amax \(.*float16", note) for note in report.notes
-    )
+    assert any(re.search("`conformance.seconds` left out .*further samples of .*amax", note) for note in report.notes)
 
 
 def test_the_scripts_for_a_block_edge_and_a_gradient_fail_only_on_the_head(changed, tmp_path):
@@ -320,3 +318,18 @@ def test_a_new_block_size_is_not_blamed_for_an_old_fault_and_a_change_can_close_
     for request in ({}, {"cases": (case_of("neg", "block-edge"),)}):
         report = library.judge(farm, ops="neg", **request)
         assert [(each.case, each.new) for each in report.findings] == [(case_of("neg", "block-edge"), False)]
+
+
+def test_spot_checks_of_a_new_op_import_each_side_once_and_are_not_blamed_for_what_the_base_had(
+    library, farm, tmp_path
+):
+    library.edit("kernelfarm.toml", "replay.off", "processes = 2\nreplay.off")
+    counting = (
+        f"with open({str(tmp_path / 'imports')!r}, 'a') as file:\n    print(__file__.split('/')[-3], file=file)\n"
+    )
+    with_ops(library, ["neg"]).edit("mylib/ops.py", "import os, torch\n", f"import os, torch\n{counting}")
+    library.edit("mylib/ops.py", "return x.sqrt()", "return x.nan_to_num().sqrt()").commit()
+    library.test("tests/test_sqrt.py", "@pytest.mark.sqrt\ndef test_sqrt():\n    assert mylib.sqrt").commit()
+    report = library.judge(farm, ops="sqrt")
+    assert report.verdict == "pass" and case_of("sqrt", "nan") in {each.case for each in report.findings}
+    assert sorted((tmp_path / "imports").read_text().split()) == ["base", "tree"]
