@@ -23,6 +23,7 @@ from jobs.processes.supervisor import ReportResults, read_tail
 from jobs.processes.toolchain import describe
 from jobs.processes.turns import Turn
 from jobs.suites.building import Builder, BuildFailed
+from jobs.suites.suite_files import forget_suite_files
 from jobs.suites.suite_job import SuiteJob
 from jobs.workspaces import checkout, disk
 from jobs.workspaces.caches import Caches
@@ -190,6 +191,7 @@ class Runner:
         # A confined workspace's home and temporary folder are emptied for each job, and the import may have used them.
         templates.drop([each for each in own if changed or each.wrote_files or workspace.is_confined])
         self._checked_out.add(job.checkout)
+        forget_suite_files()
         job.report(Results(phases={Phase.IMPORT: time.monotonic() - started}))
 
     def _import_ahead(self, job: SuiteJob, source: checkout.FileSource) -> None:

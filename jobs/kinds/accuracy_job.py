@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from jobs.probe.protocol import ProbeCall, PytestRequest
 from jobs.suites.conformance import SpotChecks, check_whole_cases
-from jobs.suites.suite_files import SuiteFiles
+from jobs.suites.suite_files import suite_files
 from jobs.suites.suite_job import SuiteJob, ignored_suites
 from results.model.cases import Outcome, Try
 from results.model.job_results import Results
@@ -59,7 +59,7 @@ class AccuracyJob(SuiteJob):
             request = replace(request, arguments=())
         if not request.paths:  # The base lacks these tests, and may still have the functions.
             paths = [path for path in settings.tests if (self.root / path).exists()]
-            unneeded = sorted(SuiteFiles(self.root, paths, ignore, settings).unneeded(()))
+            unneeded = sorted(suite_files(self.root, paths, ignore, settings).unneeded(()))
             request = replace(request, paths=paths, unneeded=unneeded, import_only=True)
         # Replays skip autotuning. They have a cache of their own, or the tests would check untuned kernels.
         self.run_in_parallel(request, "replays-{lane}")

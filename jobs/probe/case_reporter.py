@@ -79,7 +79,7 @@ class CaseReporter:
 
     def pytest_collection_finish(self, session: Any) -> None:
         if self._lines:
-            self._lines.end_imports(has_cases=bool(session.items))
+            self._lines.end_imports(has_cases=bool(session.items) or self._collection.may_get_more)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:

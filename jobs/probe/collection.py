@@ -98,11 +98,22 @@ class Collection:
             seen[case.id] += 1
             self.cases[item] = replace(case, id=numbered(case.id, seen[case.id]))
         self._request = self.before_selection()
-        items[:] = self._select(items)
+        items[:] = self.select_share(self._request.lane)
         self.finished = True
+
+    @property
+    def may_get_more(self) -> bool:
+        """Whether the process may take over the cases of other lanes."""
+        return bool(self._request.shares_folder)
+
+    def select_share(self, share: int) -> list[Any]:
+        """Returns the items of one lane's share, and tells the worker how many cases they are."""
+        self._request = replace(self._request, lane=share)
+        items = self._select(list(self.cases))
         count = sum(self.cases[item].id not in self.unrecorded for item in items)
         if not (self._request.calls or self._request.conformance):  # Otherwise those are the cases.
             send(CasesCollected(count, sorted({op for case in self.cases.values() for op in case.ops})))
+        return items
 
     def _describe(self, item: Any, library_names: set[str]) -> ProbeCase:
         file = self._relative(item.path)

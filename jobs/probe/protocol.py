@@ -85,6 +85,7 @@ class SuiteRequest:
     done: Sequence[str] = ()  # Cases that an earlier process finished before it died.
     lane: int = 0  # The cases are divided among `lanes` processes, and this one runs share number `lane`.
     lanes: int = 1
+    shares_folder: str | None = None  # If set, the process goes on with the shares that the worker names there.
     shard: int = 0  # Before that, they are divided in the same way among `shards` jobs.
     shards: int = 1
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -336,7 +337,7 @@ class StillAlive(ProbeEvent):
 
 
 class ProcessPaused(ProbeEvent):
-    """The process waits for compile helpers or for its turn on the card, until the worker creates the agreed file."""
+    """The process waits for compile helpers, its turn or its next share, until the worker creates the agreed file."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from .replay.entries import Entries
 from .replay.recording import CallRecorder
 from .replay.replaying import Replayer
 from .replay.spoiling import Spoiler
+from .shares import ShareLoop
 from .template import Template
 
 # Slow modules that are imported on first use: in seeding, in `assert_close` and at the first launch. Once a child has
@@ -55,10 +56,11 @@ def run(request: PytestRequest, files: Sequence[int] = ()) -> None:
     lines = LineRecorder(request) if request.record_lines else None
     collection, reporter = _case_plugins(request, library)
     benchmarks = BenchmarkPlugin(request, collection, reporter.is_source)
-    barrier = PairedBarrier()
+    barrier, shares = PairedBarrier(), ShareLoop(collection)
     beyond_tests = _beyond_tests(request, library, collection, reporter, margins) if margins else []
     scripts = request.scripts and ScriptPlugin(request, benchmarks)
-    plugins = [collection, reporter, benchmarks, scripts, ValidityCheck(library, card), barrier, margins, *beyond_tests]
+    plugins = [collection, reporter, benchmarks, scripts, ValidityCheck(library, card), barrier, shares, margins]
+    plugins += beyond_tests
     options = [f"--rootdir={request.library.root}", "--tb=short", "--color=no"]
     options += [*(f"--ignore={path}" for path in request.ignore), *request.arguments]
 
@@ -83,7 +85,7 @@ def run(request: PytestRequest, files: Sequence[int] = ()) -> None:
                 tracing.close()
             reporter.start(own, own_lines, own_margins)
             plugin: Any
-            for plugin in (benchmarks, barrier, *beyond_tests):
+            for plugin in (benchmarks, barrier, shares, *beyond_tests):
                 plugin.start(own)
             return own
 

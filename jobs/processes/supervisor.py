@@ -15,6 +15,7 @@ from jobs.faults import JobFault
 from jobs.probe import protocol
 from jobs.processes.fork_servers import ProbeProcess, describe_exit
 from jobs.processes.pool import Pool
+from jobs.processes.shares import Shares
 from jobs.processes.templates import TemplateServer
 from results.model.cases import Case, Cause, Operand, Outcome, Try
 from results.model.executed_lines import Executed, KernelSight
@@ -65,9 +66,11 @@ class Supervisor:
     log_name: str = "job.log"
     template: TemplateServer | None = None  # Without a usable one, each process imports the library itself.
     zygote: int = 0
+    shares: Shares | None = None  # If given, the process takes over other lanes' shares once its own is done.
 
     def __post_init__(self) -> None:
         self._log = self.pool.folder(self.lane) / self.log_name
+        self._is_first_lane = not self.request.lane
         self._done: set[str] = set()
         self._failed_imports: dict[str, Case] = {}
         self._import_deaths = 0
@@ -96,7 +99,7 @@ class Supervisor:
     def _report_failed_template(self) -> None:
         """Reports an import that failed in the template and then worked in a process of its own."""
         template = self.template
-        if self.request.lane or not (template and (failure := template.failure)):
+        if not (self._is_first_lane and template and (failure := template.failure)):
             return
         template.failure = None
         if not self._failed_imports.keys().isdisjoint((failure.case.id, WHOLE_SUITE.id)):
@@ -118,6 +121,8 @@ class Supervisor:
         server, started = template or self.pool.zygote(self.zygote), time.monotonic()
         process = _Process(log_start=self._log.stat().st_size, done_before=len(self._done))
         request = replace(self.request, paths=paths, ignore=ignore, done=sorted(self._done))
+        if self.shares and template:  # Other processes may have files that failed to import, which are tried again.
+            request = replace(request, shares_folder=str(self.shares.folder))
         child = server.fork(request, self._log, self.pool.card_lock)
         try:
             outcome, cause = self._follow(child, process)
@@ -188,13 +193,17 @@ class Supervisor:
             case protocol.ImportSucceeded():
                 process.case = None
             case protocol.CasesCollected():
-                process.collected, process.remaining = time.monotonic(), event.count
+                process.collected, process.remaining = process.collected or time.monotonic(), event.count
                 self._last_end = time.monotonic()
                 if is_first := self._expected is None:
                     self._expected, self._ended = event.count, 0
                 self.report(Results(suite_ops=list(event.suite_ops), expected=event.count if is_first else 0))
             case protocol.CallMeasured() if process.case:
                 process.measurements.append(from_data(Measurement, fields | {"case": process.case}))
+            case protocol.ProcessPaused() if self.shares:
+                if (share := self.shares.take_over(self.request.lane)) is not None:
+                    # From now on a crash must start a fresh process for that share, even before its first case.
+                    self.request, self._expected, process.remaining = replace(self.request, lane=share), None, 1
             case protocol.ProcessPaused():
                 paused = time.monotonic()
                 self.on_pause()

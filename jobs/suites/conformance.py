@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from jobs.faults import JobFault
 from jobs.probe.protocol import ConformanceRequest, PytestRequest
-from jobs.suites.suite_files import SuiteFiles
+from jobs.suites.suite_files import suite_files
 from jobs.suites.suite_job import SuiteJob, ignored_suites
 from results.model.cases import ALL_SAMPLES, CONFORMANCE, Outcome, Try
 from results.model.grouping import group_values
@@ -109,7 +109,7 @@ class SpotChecks:
             job.request(),
             paths=paths,
             ignore=ignore,
-            unneeded=sorted(SuiteFiles(job.root, paths, ignore, settings).unneeded(())),
+            unneeded=sorted(suite_files(job.root, paths, ignore, settings).unneeded(())),
             import_only=True,
             cases=(),
             shard=0,
@@ -151,7 +151,7 @@ def _is_worth_keeping(result: Try) -> bool:
 def _tested_ops(job: SuiteJob) -> list[str]:
     settings = job.settings
     present = [path for path in settings.tests if (job.root / path).exists()]
-    return SuiteFiles(job.root, present, ignored_suites(settings.tests, settings.benchmarks), settings).all_ops()
+    return suite_files(job.root, present, ignored_suites(settings.tests, settings.benchmarks), settings).all_ops()
 
 
 def _request(job: SuiteJob, ops: list[str], all_ops: list[str]) -> ConformanceRequest | None:

@@ -5,7 +5,7 @@ Importing all test files of a large library takes far longer than testing one op
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from jobs.probe.benchmark_scripts.files import runs_of
@@ -85,3 +85,12 @@ class SuiteFiles:
 
     def _named(self, names: Iterable[str]) -> list[str]:
         return final_names(names, self._settings.op_names, self._settings.ignore_ops)
+
+
+def suite_files(root: Path, paths: Sequence[str], ignore: Sequence[str], settings: Settings) -> SuiteFiles:
+    """Reads a suite once for all jobs that use its checkout. Call `forget_suite_files` when a checkout may change."""
+    return _read(root, tuple(paths), tuple(ignore), settings)
+
+
+_read = lru_cache(maxsize=16)(SuiteFiles)
+forget_suite_files = _read.cache_clear

@@ -1,6 +1,7 @@
 """The base class of the kinds of job. It spreads a job over rounds, sets of pytest options, and lanes of the card."""
 
 import shutil
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,10 +14,11 @@ from jobs.faults import JobFault
 from jobs.machines.vendors import Slot
 from jobs.probe.protocol import SHARED_CACHE_PATH, DeviceSpec, LibrarySpec, PytestRequest, SuiteRequest
 from jobs.processes.pool import Pool, cores, default_processes, process_limit
+from jobs.processes.shares import Shares
 from jobs.processes.supervisor import MIN_IMPORT_SECONDS, ReportResults, Supervisor
 from jobs.processes.templates import TemplateServer
 from jobs.processes.turns import Turn
-from jobs.suites.suite_files import SuiteFiles
+from jobs.suites.suite_files import suite_files
 from jobs.workspaces.caches import Caches
 from results.model.cases import CONFORMANCE
 from results.model.job_results import Phase, Results
@@ -134,7 +136,7 @@ class SuiteJob:
             paths = [file for file in named if is_inside(file, paths) and not is_inside(file, ignore)]
         if not (paths := [path for path in paths if (self.root / path).exists()]):
             return
-        files = SuiteFiles(self.root, paths, ignore, self.settings)
+        files = suite_files(self.root, paths, ignore, self.settings)
         unneeded = files.unneeded(task.ops)
         self.report(Results(suite_ops=files.ops_of(unneeded)))
 
@@ -151,7 +153,8 @@ class SuiteJob:
         # A retry runs alone, so that it cannot fail because of its neighbours on the card. A retry in context is
         # divided like the first job, so that the same cases precede it in its process.
         is_retry = bool(set(self.task.cases or ()) - {CONFORMANCE, REPLAY}) and not request.in_context
-        lanes, is_exclusive = range(1 if is_retry else self.processes), is_retry and not self.task.spoils
+        lanes = range(1 if is_retry else min(self.processes, len(self.task.calls) or self.processes))
+        is_exclusive = is_retry and not self.task.spoils
         if out_of_memory := self.run_lanes(request, lanes, cache, is_exclusive=is_exclusive):
             self.run_lanes(replace(request, cases=out_of_memory, in_context=False), range(1), cache, is_exclusive=True)
 
@@ -169,10 +172,13 @@ class SuiteJob:
 
         `cache` names each lane's private cache, and may contain `{lane}`. If one lane raises, the others stop.
         """
-        failed, spent = threading.Event(), []
+        failed = threading.Event()
+        spent: list[dict[Phase, float]] = []
         if template := self.template(request):
             self.wait_for([template])
             self.report(Results(unshared_import=template.refusal))
+        is_forked_on_card = bool(self.slot.card and template and template.is_usable)
+        is_on_demand = is_forked_on_card and len(lanes) > 1 and _may_take_over(request)
 
         def report(results: Results) -> None:
             if failed.is_set():
@@ -180,21 +186,27 @@ class SuiteJob:
             self.report(results)
 
         def run_lane(lane: int) -> list[str]:
-            own = self.with_caches(replace(request, lane=lanes.index(lane), lanes=len(lanes)), cache.format(lane=lane))
+            share = lanes.index(lane)
+            own = self.with_caches(replace(request, lane=share, lanes=len(lanes)), cache.format(lane=lane))
             timeout, limit = self.settings.timeout, self.settings.processes or process_limit(self.slot)
             supervisor = Supervisor(self.pool, lane, own, timeout, report, on_pause, log or self.log_name, template)
+            supervisor.shares = shares if is_on_demand else None
             turn = Turn(job=self.lease.job, is_exclusive=is_exclusive, cache=own.cache_folder, limit=limit)
             spent.append(supervisor.phases)
             try:
+                if is_on_demand and not shares.wait_until_due(share, lambda: report(Results())):
+                    return []
                 with self.pool.turns.taking(turn, lambda: report(Results())):
-                    return supervisor.run()
+                    return supervisor.run() if shares.start(share) else []
             except _AnotherLaneFailed:
                 return []
             except BaseException:
                 failed.set()
                 raise
 
-        with ThreadPoolExecutor(len(lanes)) as threads:
+        with tempfile.TemporaryDirectory(dir=self.pool.folder(0)) as answers, ThreadPoolExecutor(len(lanes)) as threads:
+            Path(answers).chmod(0o755)  # The processes may run as another user.
+            shares = Shares(len(lanes), Path(answers))
             out_of_memory = [case for cases in threads.map(run_lane, lanes) for case in cases]
         # The job waited for its slowest lane, so that is where its time went.
         self.report(Results(phases=dict(max(spent, key=lambda phases: sum(phases.values())))))
@@ -211,6 +223,14 @@ class SuiteJob:
         own |= self.pool.workspace.inherit(name for name, text in env if text == INHERIT)
         own["TRITON_CACHE_DIR"] = str(self.caches.triton)
         return replace(request, variables=own, cache_folder=private)
+
+
+def _may_take_over(request: SuiteRequest) -> bool:
+    """Only tests are divided into shares. A retry in context needs each share in a process of its own."""
+    is_tests = isinstance(request, PytestRequest) and not (
+        request.calls or request.conformance or request.claims_folder
+    )
+    return is_tests and not request.in_context
 
 
 def ignored_suites(paths: Sequence[str], others: Sequence[str]) -> list[str]:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import pytest
 
 from ..case_reporter import fatal_card_error
-from ..collection import is_in_lane
 from ..device import HAS_TRITON
 from ..events import describe_error, send, shorten
 from ..fallbacks import LaunchWatch
@@ -86,7 +85,7 @@ class Replayer:
         if request.device.torch_device and HAS_TRITON:
             take_first_candidate()  # Each layout would otherwise be tuned anew.
             put_small_candidates_first()
-        by_call = [_checks_of(call) for call in request.calls if is_in_lane(request, call.id)]
+        by_call = [_checks_of(call) for call in request.calls[request.lane :: request.lanes]]
         send(CasesCollected(sum(map(self._is_wanted, (check for checks in by_call for check in checks))), []))
         for checks in by_call:
             self._replay(checks)
@@ -107,7 +106,8 @@ class Replayer:
             started = started or time.monotonic()  # The first check compiles what the tests left untuned.
             broken = fatal_card_error(ending.message, self._request.device.torch_device)
             if broken and self._script:
-                message = f"{check.call.function} crashes with {check.operand} {check.variation}: {shorten(broken)}"
+                cause = shorten(broken.partition("\n")[0])  # The other lines are torch's advice on debugging.
+                message = f"{check.call.function} crashes with {check.operand} {check.variation}: {cause}"
                 ending = CaseEnded(check.case, "crashed", message, self._script, "error")
             self._announce("")
             send(ending)
