@@ -4,9 +4,13 @@ import contextlib
 import hashlib
 import json
 import marshal
+import os
 import sqlite3
+import subprocess
 import sys
+from collections import ChainMap
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from farm.git.repository import Repository
@@ -15,6 +19,7 @@ from farm.planning.selection import references
 from farm.planning.selection.outline import Outline, Unit, outline
 
 MAX_BYTES = 256 * 2**20
+FILES_PER_PROCESS = 200
 
 
 def load_outlines(repository: Repository, blobs: Collection[str], folder: Path) -> dict[str, Outline | None]:
@@ -40,9 +45,26 @@ def _load(repository: Repository, blobs: Collection[str], file: str) -> dict[str
         query = "SELECT blob, outline FROM outlines WHERE blob IN (SELECT value FROM json_each(?))"
         packed = dict(cache.execute(query, [json.dumps(list(blobs))]))
         contents = repository.blobs([blob for blob in blobs if blob not in packed])
-        new = {blob: _pack(outline(content)) for blob, content in contents.items()}
+        new = _parse_in_parallel(list(contents.items()))
         cache.executemany("INSERT OR IGNORE INTO outlines VALUES (?, ?)", new.items())
     return {blob: _unpack(data) for blob, data in (packed | new).items()}
+
+
+def _parse_in_parallel(files: list[tuple[str, bytes]]) -> dict[str, bytes]:
+    """A library's first plan parses thousands of files. `multiprocessing` would run the caller's script again."""
+    if (size := min(len(os.sched_getaffinity(0)), len(files) // FILES_PER_PROCESS)) < 2:
+        return _parse(files)
+
+    def parse_part(number: int) -> bytes:
+        command, part = [sys.executable, "-P", "-m", __name__], marshal.dumps(files[number::size])
+        return subprocess.run(command, input=part, stdout=subprocess.PIPE, check=True, process_group=0).stdout
+
+    with ThreadPoolExecutor(size) as threads:
+        return dict(ChainMap(*map(marshal.loads, threads.map(parse_part, range(size)))))
+
+
+def _parse(files: list[tuple[str, bytes]]) -> dict[str, bytes]:
+    return {blob: _pack(outline(content)) for blob, content in files}
 
 
 def _pack(whole: Outline | None) -> bytes:
@@ -55,3 +77,7 @@ def _unpack(data: bytes) -> Outline | None:
     if not (fields := marshal.loads(data)):
         return None
     return Outline(fields[0], {name: Unit._make(unit) for name, unit in fields[1].items()}, *fields[2:])
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(marshal.dumps(_parse(marshal.loads(sys.stdin.buffer.read()))))
