@@ -199,7 +199,13 @@ def main() -> NoReturn:
         os.read(0, 1)
         exit_with(0)
 
+    def check_card() -> None:
+        with contextlib.suppress(Exception):  # The first job meets the same error, and reports it.
+            toolchains.environments()
+
     threading.Thread(target=watch_parent, daemon=True).start()
+    if setup.is_local and setup.slot.card:  # The command is still planning the run.
+        threading.Thread(target=check_card, daemon=True).start()
     try:
         worker = JobConsumer(setup, toolchains, exit_with)
         worker.exit_if_refused(worker.serve)
