@@ -29,6 +29,8 @@ from .tuning import forget_tuning, remember_tuning
 
 PLACEHOLDER_MS = 1.0  # What `do_bench` returns if nothing was timed. It is never stored.
 TIMERS = ("do_bench", "do_bench_cudagraph")
+# These arguments of the timers become 1 ms while tests tune. They share the card, so longer timing is no more precise.
+DURATIONS = ("warmup", "rep")
 
 
 class BenchmarkPlugin:
@@ -51,6 +53,7 @@ class BenchmarkPlugin:
         self._counter: WorkCounter | None = None
         self._test, self._calls = "", 0
         self._names: Counter[str] = Counter()
+        self._reported: set[str] = set()  # The names of the current test's cases so far.
         self._pending: CallMeasured | None = None  # A reference whose op has not been timed yet.
         self._is_measuring = False
         # While a script runs, this handles its timed calls. It takes the function as given, as timed, and its labels.
@@ -91,6 +94,7 @@ class BenchmarkPlugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
         self._names.clear()
+        self._reported.clear()
         self._test, self._calls = self._collection.cases[item].id, 0
 
     @pytest.hookimpl(hookwrapper=True)
@@ -134,9 +138,11 @@ class BenchmarkPlugin:
         @functools.wraps(original)
         def do_bench(*args: Any, **kwargs: Any) -> Any:
             is_tuning = self._is_measuring or any("/triton/runtime/" in file for file in _calling_files())
+            options = signature.bind(*args, **kwargs).arguments
+            if self.timer and not self._claims and is_tuning and not self.records:
+                return original(**options | {name: 1 for name in DURATIONS if name in signature.parameters})
             if self.timer and not self._claims and (is_tuning or not self.records):
                 return original(*args, **kwargs)
-            options = signature.bind(*args, **kwargs).arguments
             times = [PLACEHOLDER_MS]
             if is_tuning and self.timer:
                 options["fn"]()  # A compile helper only compiles each candidate; which one wins does not matter.
@@ -191,6 +197,8 @@ class BenchmarkPlugin:
 
     def _measure(self, call: CallMeasured, fn: Call, reference: Call | None = None, skip: bool = False) -> CallMeasured:
         """Returns `call` with its measurements. A paired job times only the cases that it was asked for."""
+        if self.wanted and self._reported.issuperset(self.wanted):
+            pytest.skip("the test's other cases are not timed in pairs")  # Making their inputs takes time too.
         self._calls += 1
         with self.measuring():
             if skip or (self.wanted is not None and self._next_name(call) not in self.wanted):
@@ -241,7 +249,8 @@ class BenchmarkPlugin:
 
     def report(self, call: CallMeasured) -> None:
         if self.records:
-            send(replace(call, name=self._next_name(call)))
+            send(replace(call, name=(name := self._next_name(call))))
+            self._reported.add(name)
             self._names[call.name] += 1
 
     def _next_name(self, call: CallMeasured) -> str:
