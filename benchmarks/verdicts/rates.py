@@ -85,13 +85,13 @@ class Kernelfarm:
 
     def __init__(self, *, same_kernels: bool = False) -> None:
         """With `same_kernels`, only the Python code differs, so only host time is compared."""
-        self._footprint = Footprint(device="same") if same_kernels else None
+        self._footprints = {side: Footprint(device="same", python=side) for side in Side} if same_kernels else {}
         self.pairs: list[int] = []  # How many pairs each run took.
 
     def __call__(self, times: Times, draw: random.Random, slowed: Clock | None) -> list[bool]:
         def suite(side: Side, samples: list[Samples]) -> Suite:
             first = [
-                Measurement(case=TEST, name=str(number), samples=each, footprint=self._footprint)
+                Measurement(case=TEST, name=str(number), samples=each, footprint=self._footprints.get(side))
                 for number, each in enumerate(samples)
             ]
             found = Results(tries=[PASSED], measurements=first, timing_rule=TimingRule())
@@ -191,8 +191,7 @@ def print_host_rates(times: Times, runs: int) -> None:
     print(f"With the same kernels: {alarms:,} false alarms in {runs:,} runs, of {fmean(ours.pairs):.1f} pairs each.")
     for factor in (1.05, 1.10):
         caught = [ours(replace(times, host_slowdown=factor), draw, Clock.HOST) for _ in range(ceil(runs / 10))]
-        shares = f"{fmean(map(any, caught)):.1%} of runs, and in {fmean(map(fmean, caught)):.1%} of cases"
-        print(f"{factor - 1:.0%} more host time was caught in {shares}.")
+        print(f"{factor - 1:.0%} more host time was caught in {fmean(map(any, caught)):.1%} of runs.")
 
 
 def print_edits(edits: dict[str, Any]) -> None:

@@ -19,6 +19,7 @@ SUSPICIOUS_RATIO = 1.5
 CASES_PER_JOB = 200
 # Host time is so noisy that nearly every case would take all looks to rule out `least_change`. Ruling out this will do.
 SMALL_HOST_CHANGE = 0.10
+HOST_SAMPLE = 3  # Of the cases that differ only in the same Python, this many are timed in pairs at first.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,7 @@ class Timing:
     pairs: int  # The number of valid pairs.
     voids: tuple[str, ...]  # The reason for each discarded pair.
     seconds: float
+    is_represented: bool = False  # Other cases that run the same Python are timed in its place.
 
     @property
     def slower(self) -> list[Clock]:
@@ -51,7 +53,8 @@ class Timing:
     @property
     def is_unmeasured(self) -> bool:
         """Whether the case needed paired timing, but got too few valid pairs."""
-        return any(each.standing is Standing.UNDECIDED and not each.change for each in self.clocks.values())
+        is_untimed = any(each.standing is Standing.UNDECIDED and not each.change for each in self.clocks.values())
+        return is_untimed and not self.is_represented
 
 
 def digest(footprint: Footprint, clock: Clock) -> str | None:
@@ -66,10 +69,42 @@ def timings(comparison: Comparison) -> list[Timing]:
     cases = [(head, base) for head, base in counterparts(comparison) if head.samples and base.samples]
     doubts = [_doubted(head, base, rule) for head, base in cases]
     among = sum(map(len, doubts))
-    return [
+    found = [
         _timing(head, base, by_case[head.id], doubted, rule, among)
         for (head, base), doubted in zip(cases, doubts, strict=True)
     ]
+    host_only = compress(found, (doubted == [Clock.HOST] for doubted in doubts))
+    represented = {each.head.id: each for each in _represented(host_only)}
+    return [represented.get(each.head.id, each) for each in found]
+
+
+def _represented(host_only: Iterable[Timing]) -> Iterator[Timing]:
+    """Yields the cases that wait for pairs of their own until a sample of cases like them shows a change.
+
+    Cases are alike if on each side they run equally many lines and calls of the same op's Python. The sample prefers
+    small inputs, whose host time is what a caller waits for.
+    """
+
+    def python(case: Timing) -> object:
+        sides = _footprints(case.head, case.base)
+        counts = [(each.python_lines, each.python_calls) if each.python else case.head.id for each in sides]
+        return case.head.case.ops, *counts
+
+    def is_device_bound(case: Timing) -> bool:
+        device, host = (process_time(_rounds(case.head.samples, clock)) for clock in (Clock.DEVICE, Clock.HOST))
+        return device > 2 * host
+
+    def has_changed(host: ClockResult) -> bool:
+        is_large = host.change and abs(host.change.fraction) >= SMALL_HOST_CHANGE
+        return bool(is_large) or host.standing in (Standing.SLOWER, Standing.FASTER)
+
+    for alike in group_values((python(case), case) for case in host_only).values():
+        alike.sort(key=is_device_bound)
+        sample, others = alike[:HOST_SAMPLE], alike[HOST_SAMPLE:]
+        is_open = any(has_changed(case.clocks[Clock.HOST]) for case in sample)
+        for case in (each for each in others if not (each.pairs or each.voids)):
+            clocks = case.clocks | {Clock.HOST: replace(case.clocks[Clock.HOST], is_open=is_open)}
+            yield replace(case, clocks=clocks, is_represented=True)
 
 
 def _rounds(samples: Samples | None, clock: Clock) -> tuple[float, ...]:
@@ -176,7 +211,7 @@ def _worth_more(cases: Sequence[Timing], rule: TimingRule, look: int) -> Iterato
             is_wanted = any(change and _leans_slower(change, case.pairs, rule) for change in still_open.values())
         else:
             is_wanted = any(clock is Clock.DEVICE or case.head.id not in small for clock in still_open)
-        is_hopeless = look > 1 and case.pairs < MIN_PAIRS
+        is_hopeless = look > 1 and case.pairs < MIN_PAIRS and not case.is_represented
         if is_wanted and not is_hopeless and any(spent[op] < rule.budget for op in ops):
             yield case
 

@@ -57,7 +57,8 @@ def to_the_end(current, device=1.0, host=1.0, noise=0.0, seed=0, base_us=100, **
         for job in jobs:
             for test in job.task.timed * job.task.rounds:
                 times = {"base": process(base_us, 20), "head": process(base_us * device, 20 * host)}
-                current.head.results.pairs.append(Pair(benchmark=f"{test.head}::x", **times | fields))
+                pairs = (Pair(benchmark=f"{test.head}::{name}", **times | fields) for name, _ in test.names)
+                current.head.results.pairs.extend(pairs)
             ended = replace(job, state=JobState.DONE, environment=CARD)
             current = replace(current, head=replace(current.head, jobs=(*current.head.jobs, ended)))
     return current
@@ -228,3 +229,25 @@ def test_once_an_op_is_slower_only_a_case_that_can_be_proven_too_keeps_the_card(
 
     assert pairs_taken(1.03) == ("slower", "undecided", 8)
     assert pairs_taken(1.1) == ("slower", "slower", 20)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "timed", "verdict"),
+    [(1.0, "cdeg", "pass"), (1.5, "cdeg", "regressed"), (0.5, "abcdefg", "pass")],
+    ids=["unchanged", "slower", "faster, which may fix a finding of any case"],
+)
+def test_a_change_of_python_alone_is_timed_on_a_sample_of_small_cases(ratio, timed, verdict):
+    def side(footprint):
+        own = [
+            Measurement(
+                case=case(),
+                name=name,
+                samples=samples(1000 if name in "ab" else 5, 20),
+                footprint=replace(footprint, python_calls=99) if name == "g" else footprint,
+            )
+            for name in "abcdefg"
+        ]
+        return results(tries(case(), "."), measurements=own, timing_rule=TimingRule())
+
+    report = report_of(to_the_end(comparison(side(NEW_PYTHON), side(OLD), JobKind.PERFORMANCE), host=ratio))
+    assert ("".join(each.case[-1] for each in report.benchmarks if each.pairs), report.verdict) == (timed, verdict)
