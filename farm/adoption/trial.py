@@ -22,6 +22,7 @@ from results.model.job_kinds import JobKind
 from results.model.job_results import Results
 from results.model.settings import Settings, is_inside
 from results.model.tasks import Lease, Task, TreeEntry
+from results.rules.completeness import NO_CARD
 from results.wording import count, some
 
 # A frame in the library's own files, whose paths are relative, as Python or pytest prints it.
@@ -57,7 +58,9 @@ class Trial:
         """What runs on this device will not be able to judge."""
         if self.without_cases:
             yield f"These ops have no test case here, as when a file skips itself: {some(self.without_cases)}."
-        if files := self.needing_card:
+        if any(NO_CARD.search(each.message) for each in self.failures):
+            yield "Importing needs a card. Without one, `run --device compile-sm90` checks that the kernels compile."
+        elif files := self.needing_card:
             yield f"Tests that name the device cuda need a card. They are in {some(files, 3)}."
 
 

@@ -10,6 +10,7 @@ from results.model.plans import ops_option
 from results.model.reports import Finding, Kind
 from results.model.runs import Comparison
 from results.rules.case_history import History, broken_imports, is_hidden
+from results.rules.completeness import NO_CARD
 from results.rules.drift import drift
 from results.rules.pass_evidence import dtype_of
 from results.rules.retries import CaseStatus, SuiteComparison
@@ -27,7 +28,7 @@ class Outcomes:
         self._ancestors = cases.ancestors
 
     def failures(self) -> Iterator[Finding]:
-        unjudged, unconfirmed = set(self.unjudged()), set(self.unconfirmed())
+        unjudged, unconfirmed = {*self.unjudged(), *self.needing_card()}, set(self.unconfirmed())
         for case, history in self._head.items():
             if not history.bad:
                 continue
@@ -67,6 +68,12 @@ class Outcomes:
         broken = broken_imports(self._base)
         failing = (each.case for each in self._head.values() if each.always_failed)
         return [case.id for case in failing if case.id not in self._ancestors and is_hidden(case, broken)]
+
+    def needing_card(self) -> dict[str, str]:
+        """The error of each added case that fails for lack of a card, which says nothing about the commit."""
+        added = (each for case, each in self._head.items() if case not in self._ancestors and not each.case.is_import)
+        errors = {each.case.id: each.bad[0].message for each in added if each.always_failed}
+        return {case: message for case, message in errors.items() if NO_CARD.search(message)}
 
     def unconfirmed(self) -> list[str]:
         """The failing cases whose retry or whose run on the base was lost to a fault.

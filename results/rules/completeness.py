@@ -125,6 +125,8 @@ def _empty_suite(run: Run, comparison: Comparison, *, is_tested_elsewhere: bool)
     elif not cases and results.tries:
         first = results.tries[0]
         yield Problem(ProblemCode.SUITE_NOT_IMPORTED, subject=folders, file=first.case.file, message=first.message)
+        if NO_CARD.search(first.message):
+            yield Problem(ProblemCode.NEEDS_CARD, comparison.device, message=first.message)
     elif not results.suite_ops and run.cases is None:
         yield Problem(ProblemCode.EMPTY_SUITE, subject=folders)
     elif must_pass and not any(result.outcome is Outcome.PASSED for result in cases):

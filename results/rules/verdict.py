@@ -107,6 +107,8 @@ class _Draft:
         self.findings += [each for each in later if replace(each, kind=Kind.LOST_TEST).identity not in lost]
         if unjudged := outcomes.unjudged():
             self.problems.append(Problem(ProblemCode.BASE_NOT_IMPORTED, device, count=len(unjudged)))
+        if errors := list(outcomes.needing_card().values()):
+            self.problems.append(Problem(ProblemCode.NEEDS_CARD, device, message=errors[0]))
         if unconfirmed := outcomes.unconfirmed():
             self.notes.append(f"On {device}, these failures were not confirmed: {some(unconfirmed, 3)}.")
         if comparison.kind.traits.checks_accuracy:

@@ -65,6 +65,13 @@ def test_what_tries_mean(head, base, expected):
     assert [(finding.kind, finding.new) for finding in report.findings] == expected
 
 
+@pytest.mark.parametrize(("base", "verdict"), [("", "incomplete"), ("....", "regressed")])
+def test_a_case_that_needs_a_card_is_blamed_only_if_it_ran_without_one_before(base, verdict):
+    other, error = tries(case("test_other"), "."), "AssertionError: Torch not compiled with CUDA enabled"
+    report = verdict_of(other + tries(case(), "FFFF", error), other + tries(case(), base))
+    assert (report.verdict, f"nvidia: the tests need a card: {error}" in report.problems) == (verdict, not base)
+
+
 def test_every_kind_of_finding_has_an_entry():
     assert list(FINDING_KINDS) == list(Kind)
 
