@@ -152,6 +152,26 @@ def test_a_version_or_a_packaging_file_selects_the_ops_that_read_it(library):
     assert selected(library.edit("setup.py", "1", "2"))["nvidia"] == {"about"}
 
 
+@pytest.mark.parametrize("patch", ["monkeypatch.setattr(all_ops, 'mul', 0)", "mock.patch.object(all_ops, 'mul')"])
+def test_a_test_that_patches_one_name_does_not_use_the_whole_module(library, patch):
+    library.write("mylib/all_ops.py", "from .ops.add import add\nfrom .ops.mul import mul")
+    library.write(
+        "tests/test_patched.py", f"from mylib import all_ops\ndef test_it(monkeypatch):\n    {patch}"
+    ).commit()
+    assert selected(library.edit("mylib/ops/add.py", "1", "2"))["nvidia"] == OF_ADD
+    assert "patched" in selected(library.edit("mylib/ops/mul.py", "helper()", "pass"))["nvidia"]
+
+
+@pytest.mark.parametrize(("more_ops", "expected"), [(0, {"scale", "version"}), (9, {"scale"})])
+def test_a_loader_that_runs_when_a_large_library_is_imported_is_shared_code(library, more_ops, expected):
+    library.write("mylib/__init__.py", "VERSION = 1\ndef load(name):\n    __import__(name)\nload(input())")
+    library.write("tests/test_version.py", "import mylib\ndef test_it():\n    mylib.VERSION")
+    for number in range(more_ops):
+        library.write(f"tests/test_op{number}.py", "def test_it(): pass")
+    library.commit()
+    assert selected(library.edit("mylib/norms/plain.py", "1", "2"))["nvidia"] == expected
+
+
 def test_a_name_that_completes_a_modules_path_does_not_stand_for_other_files_of_that_name(library):
     library.write("mylib/load.py", "def load(name):\n    return __import__(f'mylib.extras.{name}')")
     library.write("mylib/extras/add.py", "BLOCK = 1")

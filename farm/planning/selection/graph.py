@@ -295,7 +295,8 @@ class Graph:
         ops: set[str] = set()
         for user in _reachable([node], self._users_of):
             ops.update(self.ops_at(user))
-            if len(ops) > FEW_OPS:
+            runs_for_all = user[1] == MODULE and user[0] in self.packages
+            if len(self.ops if runs_for_all else ops) > FEW_OPS:
                 return set()
         return ops - {UNKNOWN_OP}
 

@@ -14,6 +14,7 @@ OWN_NAMES: Chain = ("globals()[]",)  # Marks code that defines names in its own 
 IN_METHOD = "<method>"  # Among the guards of an import, this says that the import is inside a method.
 IMPORTERS = ("import_module", "__import__", "run_module", "find_spec")
 FILE_LOADERS = ("spec_from_file_location", "SourceFileLoader", "run_path")
+PATCHERS = (("monkeypatch", "setattr"), ("monkeypatch", "delattr"), ("patch", "object"))
 MUTATORS = ("update", "append", "extend", "insert", "setdefault", "pop", "clear", "remove", "add", "discard")
 DATA_FILE = re.compile(r"[\w.-]+\.(json|ya?ml|toml)$|\b(setup\.(py|cfg)|MANIFEST\.in|requirements[\w.-]*\.txt)$")
 
@@ -64,7 +65,7 @@ class References:
             return
         if isinstance(node, ast.Call) and (chain := _spelled_attribute(node)):
             self.chains.append(chain)
-            node = ast.Tuple(node.args[2:])
+            node = ast.Tuple([*node.args[2:], *(each.value for each in node.keywords)])
         elif isinstance(node, ast.Import | ast.ImportFrom):
             self._imported.update(bindings(node))
         elif isinstance(node, ast.arg):  # A parameter may name a pytest fixture.
@@ -143,8 +144,9 @@ def _container(node: ast.AST) -> Chain:
 
 
 def _spelled_attribute(call: ast.Call) -> Chain:
-    """`getattr(module, "name")` uses that name, and not the whole module."""
-    if chain_of(call.func) in (("getattr",), ("hasattr",), ("setattr",)) and len(call.args) > 1:
+    """`getattr(module, "name")` uses that name, and not the whole module. So does a test that patches the name."""
+    called = chain_of(call.func)
+    if (called in (("getattr",), ("hasattr",), ("setattr",)) or called[-2:] in PATCHERS) and len(call.args) > 1:
         owner, name = chain_of(call.args[0]), text_of(call.args[1])
         return (*owner, name) if owner and name else ()
     return ()
