@@ -67,12 +67,13 @@ def _mentions(file: Path) -> Iterator[str]:
     if file.suffix == ".py":
         with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
             nodes = list(ast.walk(ast.parse(file.read_bytes())))
-            docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+            prose: set[ast.AST] = {node.value for node in nodes if isinstance(node, ast.Expr)}
+            prose |= {part for node in nodes if isinstance(node, ast.Raise) for part in ast.walk(node)}
             for node in nodes:
                 if isinstance(node, ast.Import | ast.ImportFrom):
                     names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
                     yield from (f"{part}." for name in names for part in name.split("."))
-                elif node not in docstrings and (words := (text_of(node) or "").split()):
+                elif node not in prose and (words := (text_of(node) or "").split()):
                     # In a sentence or a command line, only a path counts.
                     yield from _parts(word for word in words if len(words) == 1 or re.search(r"/|\w\.\w", word))
     elif PYTEST_SETTINGS.fullmatch(file.name):

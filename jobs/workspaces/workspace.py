@@ -121,6 +121,8 @@ class Workspace:
             inherited = {n: v for n, v in inherited.items() if n in ALLOWED_NAMES or n.startswith(ALLOWED_PREFIXES)}
             inherited |= {"HOME": str(self.scratch("home")), "TMPDIR": str(self.scratch()), "PYTHONNOUSERSITE": "1"}
             inherited |= dict.fromkeys(("USER", "LOGNAME"), self._user or "kernelfarm")
+        # A checkout is no repository. Scripts that call git must not find one around it, and then check out branches.
+        inherited["GIT_CEILING_DIRECTORIES"] = str(self.folder)
         sandbox = [
             word.replace("{writable}", str(self.writable)).replace("{readable}", str(self.readable))
             for word in self._sandbox

@@ -1,6 +1,55 @@
-"""What `init` and `doctor` say about a library that they try."""
+"""What `init` and `doctor` say about a library that they try, and what a run makes of the settings from `init`."""
 
-from tests.services import kernelfarm, kernelfarm_json
+import os
+import sys
+
+import pytest
+
+from farm.local.local_farm import LocalFarm
+from jobs.machines.vendors import stand_ins
+from tests import shapes
+from tests.plans import selected
+from tests.services import kernelfarm, kernelfarm_in_process, kernelfarm_json
+
+
+@pytest.mark.parametrize(
+    ("shape", "op", "timed", "unused"),
+    [
+        ("OWN_RUNNER", "double", "double", ["benchmark/data/results.csv", "native/native/__init__.py"]),
+        ("REGISTERED_BACKENDS", "double", "double", ["setup.py", "legacy/training/__init__.py"]),
+        ("BARE_TIMERS", "double", "double", ["tools/release.sh"]),
+        ("TIMED_EXAMPLES", "double", "mlp", ["examples/digits/main.py"]),
+        ("PERF_REPORT", "double_attention", "double_attention", []),
+    ],
+)
+def test_each_shape_of_library_is_judged_with_the_settings_from_init(library, farm, shape, op, timed, unused):
+    files = shapes.for_each_op(getattr(shapes, shape))
+    library.git("rm", "-r", "--quiet", "mylib", "tests/test_*.py", "kernelfarm.toml")
+    for path, text in files.items():
+        library.write(path, text)
+    kernelfarm_in_process("init", "--no-check", "--repo", library.root)
+    library.commit()
+
+    kernel, *for_ascend = sorted((path for path in files if files[path] == shapes.DOUBLE), key=len)
+    for path in unused + for_ascend:
+        library.write(path, "SIZE = 1\n")
+    assert selected(library)["nvidia"] == set()
+
+    library.edit(kernel, "x * 2", "x * 3").commit()
+    report = library.judge(farm, ops=None, jobs="accuracy,performance")
+    assert set(report.run.plans["interpreter"].reasons) == {op, timed}
+    assert ([(each.kind, each.op, each.new) for each in report.findings], report.problems) == (
+        [("failure", op, True)],
+        (),
+    )
+    assert {each.op for each in report.benchmarks} == {timed}
+
+
+def test_git_in_a_job_finds_no_repository_around_the_checkout(library, monkeypatch):
+    library.test("tests/test_negate.py", "def test_it():\n    assert os.system('git rev-parse HEAD')").commit()
+    monkeypatch.setenv("KERNELFARM_HOME", str(library.root / "state"))
+    with LocalFarm([stand_ins()["interpreter"]], os.environ.get("LIBRARY_PYTHON", sys.executable)) as farm:
+        assert [each.passed for each in library.judge(farm, ops="negate", base="HEAD").ops] == [1]
 
 
 def test_init_says_what_it_collected_and_what_it_cannot_judge(library, home):
