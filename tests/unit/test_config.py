@@ -46,7 +46,7 @@ def test_however_a_path_is_spelled(spelling):
         (CLEAN + "scripts.sizes = 0", "a whole number from 1"),
         (CLEAN + 'ignore = ["!docs"]', "is an exception to the list's other patterns"),
         (CLEAN + 'ignore = ["docs", "!../docs"]', "inside it"),
-        (CLEAN + 'fail_on = ["failure"]', "expected some of drift, weak-test, changed-test, coverage-drop, flaky"),
+        (CLEAN + 'fail_on = ["failure"]', "expected some of drift, spill, weak-test, changed-test, coverage-drop"),
         (CLEAN + r'benchmarks = ["a\speed"]', "Write paths with /"),
         (CLEAN + "ops = \u201cfile\u201d", "Use straight quotes"),
         (CLEAN.replace('"lib"', '"../up"'), "name = '../up'"),

@@ -105,11 +105,12 @@ def test_what_a_launch_shows(load):
         "registers": 32,
         "spills": 0,
         "shared_bytes": 16,
+        "code_bytes": launch["code_bytes"],
         "constants": [("BLOCK", "128")],
         "tuned": False,
     }
     assert (found["launches"], found["torch_ops"]) == (1, [("aten.empty_like", 1)])
-    assert all([launch["code"], found["device"], found["python"]])
+    assert all([launch["code"], launch["code_bytes"], found["device"], found["python"]])
 
 
 def test_comments_and_the_checkouts_place_change_nothing(load):
