@@ -11,6 +11,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
+from .message_parts import DeviceSpec as DeviceSpec
+from .message_parts import LibrarySpec as LibrarySpec
+from .message_parts import PairedCases as PairedCases
+from .message_parts import ProbeCall as ProbeCall
+from .message_parts import ProbeCase as ProbeCase
+from .message_parts import ProbeTensor as ProbeTensor
+from .message_parts import ScriptOptions as ScriptOptions
+from .message_parts import TargetSpec as TargetSpec
+
 # The worker's commands, one byte each. FORK goes to a fork server, and a `ForkCommand` follows, preceded by its length.
 # It carries open files: the log, the pipe for events, the socket for the other two commands, and a fourth if there is
 # one. That is the card's lock or, for a template, the socket on which it is to serve.
@@ -28,19 +37,6 @@ TYPE_KEY = "\0type"  # The NUL keeps it apart from keys that users choose, such 
 
 
 @dataclass(frozen=True)
-class TargetSpec:
-    """The card that a compile-only device stands in for. It has the fields of `Target`."""
-
-    name: str
-    backend: str
-    arch: int | str
-    warp_size: int
-    shared_memory: int
-    properties: Mapping[str, int | str]
-    torch_device: str
-
-
-@dataclass(frozen=True)
 class ObserveRequest:
     """Check that the device works, and report the environment."""
 
@@ -48,28 +44,6 @@ class ObserveRequest:
     variables: Mapping[str, str]
     launch: bool  # Also check a Triton kernel, not only a torch op.
     target: TargetSpec | None = None
-
-
-@dataclass(frozen=True)
-class DeviceSpec:
-    """The device that the cases run on."""
-
-    vendor: str
-    torch_device: str | None  # None under Triton's interpreter.
-    lacks: Sequence[str] = ()  # The dtypes that the vendor does not support.
-    threads: int | None = None  # For torch on the CPU; None keeps torch's default.
-    target: TargetSpec | None = None  # Set on a compile-only device, where `torch_device` is None.
-
-
-@dataclass(frozen=True)
-class LibrarySpec:
-    """Where the library's files are."""
-
-    checkout: str
-    root: str  # The library's folder in the checkout. All other paths are relative to it.
-    source: Sequence[str]
-    suites: Sequence[str] = ()  # Both tests and benchmarks.
-    comparators: Sequence[str] = ()  # The dotted names of its own comparison helpers.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,52 +89,6 @@ class BuildRequest(SuiteRequest):
     """Run the library's build command in its root. Only the exit status comes back."""
 
     command: str
-
-
-@dataclass(frozen=True)
-class PairedCases:
-    """The benchmark cases of one test that a paired job times."""
-
-    names: Sequence[str]
-    has_reference: bool  # Each case is preceded by a call of its reference, which need not be timed again.
-
-
-@dataclass(frozen=True, kw_only=True)
-class ScriptOptions:
-    """The `benchmarks` setting, and the fields of the library's `[scripts]` settings."""
-
-    benchmarks: Sequence[str]
-    commands: Sequence[tuple[str, Sequence[str]]]
-    reference: Sequence[str]
-    skip: Sequence[str]
-    sizes: int
-    seconds: float
-
-
-@dataclass(frozen=True)
-class ProbeTensor:
-    """An operand of a recorded call. It has the fields of `RecordedTensor`."""
-
-    name: str
-    shape: Sequence[int]
-    dtype: str
-    source: str
-    requires_grad: bool = False
-
-
-@dataclass(frozen=True)
-class ProbeCall:
-    """A call that a test made into the library. It has the fields of `RecordedCall`."""
-
-    id: str
-    op: str
-    file: str
-    module: str
-    function: str
-    arguments: str
-    tensors: Sequence[ProbeTensor]
-    variations: Sequence[str] = ()
-    seconds: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -218,19 +146,6 @@ class ForkCommand:
     vendor_imports: Sequence[str]  # Modules that add the vendor's device to torch. The child imports them.
     preload: Sequence[str]  # Slow modules that earlier children needed. The server imports them before it forks.
     max_output_bytes: int
-
-
-@dataclass(frozen=True)
-class ProbeCase:
-    """A test case, or the import of a file if `test` is empty. It becomes a `Case`."""
-
-    id: str
-    file: str
-    test: str = ""
-    params: Sequence[tuple[str, str]] = ()
-    ops: Sequence[str] = ()
-    drawn: bool = False
-    parent: str = ""
 
 
 @dataclass(frozen=True)
