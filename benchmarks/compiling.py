@@ -11,7 +11,6 @@ import json
 import os
 import random
 import re
-import resource
 import subprocess
 import sys
 import tempfile
@@ -20,14 +19,45 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-# To save time, only the first shape and dtype of FlagGems' quick mode are compiled.
 SETTINGS = """
 preset = "flaggems"
 benchmarks = []
-test_args = ["--ref=cpu", "--quick", "-k", "not (dtype1 or dtype2 or dtype3 or shape1 or shape2 or shape3)"]
+test_args = ["--ref=cpu", "--quick"]
 plain_ops = []
-timeout = 40
+timeout = 120
 """
+# To save time, only the first cases of each test are compiled.
+CONFTEST = """
+from itertools import groupby, islice
+
+def pytest_collection_modifyitems(items):
+    tests = groupby(items, lambda item: item.nodeid.partition("[")[0])
+    items[:] = [item for _, cases in tests for item in islice(cases, 2)]
+"""
+
+
+def git(folder: Path, *arguments: str | Path) -> None:
+    identity = "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.org"
+    subprocess.run(["git", "-C", folder, *identity, *arguments], check=True)
+
+
+def copy_without_history(library: Path, copy: Path) -> None:
+    """A root commit has no base, so its kernels are compiled once and all of its errors are reported."""
+    git(copy.parent, "clone", "--quiet", "--shared", library.resolve(), copy)
+    git(copy, "checkout", "--quiet", "--orphan", "sample")
+    (copy / "conftest.py").write_text(CONFTEST)
+    (copy / "kernelfarm.toml").write_text(SETTINGS)
+    git(copy, "add", "conftest.py", "kernelfarm.toml")
+    git(copy, "commit", "--quiet", "--message", "A sample")
+
+
+def timed_run(library: Path, *arguments: str) -> Any:
+    """Returns the JSON report of `kernelfarm run`, and prints how long it took."""
+    started, cpu_before = time.monotonic(), sum(os.times()[2:4])
+    command = [sys.executable, "-m", "farm", "run", "--json", "--repo", str(library), *arguments]
+    output = subprocess.run(command, stdout=subprocess.PIPE).stdout
+    print(f"{time.monotonic() - started:.0f} s, and {sum(os.times()[2:4]) - cpu_before:.0f} s of CPU time", flush=True)
+    return json.loads(output)
 
 
 def sample(library: Path, size: int) -> list[str]:
@@ -59,24 +89,17 @@ def main() -> None:
     parser.add_argument("--report", type=Path, help="where to keep the run's JSON report")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        (config := Path(folder, "kernelfarm.toml")).write_text(SETTINGS)
-        command = [sys.executable, "-m", "farm", "run", "--json", "--repo", options.library, "--config", config]
-        command += ["--python", options.python, "--device", options.device]
-        command += ["--base-python", options.base_python] if options.base_python else ["--base", "HEAD"]
-        started = time.monotonic()
-        output = subprocess.run(
-            [*command, "--ops", ",".join(sample(options.library, options.ops))], stdout=subprocess.PIPE
-        ).stdout
-        used = resource.getrusage(resource.RUSAGE_CHILDREN)
-        print(f"{time.monotonic() - started:.0f} s, and {used.ru_utime + used.ru_stime:.0f} s of CPU time")
+        copy_without_history(options.library, library := Path(folder, "library"))
+        pythons = ["--python", options.python, *(["--base-python", options.base_python] if options.base_python else [])]
+        ops = ",".join(sample(library, options.ops))
+        report = timed_run(library, *pythons, "--device", options.device, "--ops", ops)
         if options.report:
-            options.report.write_bytes(output)
-        report = json.loads(output)
+            options.report.write_text(json.dumps(report))
         for device in report["environments"]:
-            ops = [op for op in report["ops"] if op["device"] == device]
-            states = Counter("error" if op["failed"] else "compiled" if op["compiled"] else "not reached" for op in ops)
+            own = [op for op in report["ops"] if op["device"] == device]
+            states = Counter("error" if op["failed"] else "compiled" if op["compiled"] else "not reached" for op in own)
             found = [each for each in report["findings"] if (each["device"], each["kind"]) == (device, "compile-error")]
-            found = [each for each in found if each["new"] or not options.base_python]
+            found = [each for each in found if each["new"]]
             # An error is one message at one place, however many cases meet it.
             errors = {each["message"]: each for each in found}
             confirmed = {text for text, each in errors.items() if is_confirmed(each, options.python, Path(folder))}
@@ -85,6 +108,8 @@ def main() -> None:
                 print(f"  {number} cases: {cause}")
             for message in sorted(errors.keys() - confirmed):
                 print(f"  not confirmed: {message!r}")
+        for cause in report["causes"]:
+            print(f"One cause, {cause['findings']} findings in {len(cause['ops'])} ops: {cause['cause']}")
 
 
 if __name__ == "__main__":
