@@ -186,6 +186,8 @@ def accuracy(op: OpSummary) -> str:
 
 def cases_so_far(op: UnfinishedOp) -> str:
     numbers = {"failed": op.failed, "passed": op.passed, "skipped": op.skipped}
+    if op.job.traits.only_compiles:
+        numbers = {"not compiling": op.failed, "compiled": op.compiled, "not reached": op.skipped}
     return ", ".join(f"{number:,} {word}" for word, number in numbers.items() if number)
 
 

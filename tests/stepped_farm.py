@@ -14,6 +14,8 @@ from farm.runs.follow_up import FollowUp
 from farm.runs.intake import Intake
 from farm.runs.run_status import final_report
 from farm.runs.scheduler import Scheduler
+from results.model.cases import Cause, Outcome
+from results.model.compiling import CompiledKernel
 from results.model.job_kinds import JobKind
 from results.model.job_results import Results
 from results.model.runs import Source
@@ -143,6 +145,9 @@ class SteppedFarm:
                 its_case = case(name, op, f"tests/test_{op}.py")
                 if its_case.id in (task.cases or [its_case.id]):
                     found += tries(its_case, ("F" if is_broken else ".") * task.rounds)
+        if task.kind is JobKind.COMPILE:
+            compiled = {"outcome": Outcome.COMPILED, "kernels": (CompiledKernel(name="kernel"),)}
+            found = [replace(each, **{"cause": Cause.COMPILE} if each.outcome.is_bad else compiled) for each in found]
         if task.kind is JobKind.COVERAGE:
             return Results(tries=found, suite_ops=list(OPS))
         return replace(results(found), suite_ops=list(OPS), seconds={each.case.ops[0]: 30 for each in found})

@@ -106,7 +106,7 @@ class Conclusion:
             Unjudged(device=device, kind=kind, op=op, base=run.base.sha, is_due=True)
             for device, ops in run.ops.items()
             for kind in run.kinds_on(device)
-            if kind.traits.is_caught_up
+            if kind.traits.judges_cases
             for op in ops or {op for op, _ in seen}
             if run.base and run.is_history
         ]

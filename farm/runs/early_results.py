@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from results.model.progress import Confirmation, UnfinishedOp
-from results.model.reports import FAILURES, Report
+from results.model.reports import BREAKAGES, Report
 from results.model.runs import Comparison, Job, Run
 from results.rules.accuracy import Outcomes
+from results.rules.compiling import Compilations
 from results.rules.early_results import decided, tests_the_head, unfinished_ops
 from results.rules.findings import counts_against
 from results.store.database import Database
@@ -20,14 +21,16 @@ def confirm_failures(database: Database, run: Run, comparison: Comparison, next_
     store, place = EarlyFailures(database), (comparison.device, comparison.kind, Confirmation.PENDING)
     pending = [each for each in store.of(run.id) if (each.device, each.job, each.confirmation) == place]
     if pending and comparison.is_usable and not comparison.since:
-        found = Triage(database).excused_findings(run, Outcomes(comparison).failures())
+        is_compiled = comparison.kind.traits.only_compiles
+        failures = Compilations(run, comparison).errors() if is_compiled else Outcomes(comparison).failures()
+        found = Triage(database).excused_findings(run, failures)
         counting = [each for each in found if counts_against(each, run)]
         store.update(run.id, decided(pending, comparison, counting, next_jobs))
 
 
 def with_unjudged_results(database: Database, report: Report, comparisons: Sequence[Comparison]) -> Report:
     """Adds what the stopped jobs had sent. It is kept out of the findings and figures, which later runs build on."""
-    judged = {(each.device, each.job, each.op) for each in report.findings if each.kind in FAILURES and each.new}
+    judged = {(each.device, each.job, each.op) for each in report.findings if each.kind in BREAKAGES and each.new}
     unconfirmed = tuple(
         each
         for each in EarlyFailures(database).of(report.run.id)

@@ -7,11 +7,11 @@ from functools import cache, cached_property
 from farm.git.repository import Repository
 from farm.planning.planner import Planner
 from results.model.environments import Environment, EnvironmentChange
-from results.model.reports import FAILURES, Finding, Report
+from results.model.reports import BREAKAGES, FAILURES, Finding, Report
 from results.model.runs import Comparison, Source
 from results.queries.overview import Overview, Overviews
 from results.rules.causes import cause
-from results.rules.environment_changes import BREAKAGES, EarlierPass, change_between
+from results.rules.environment_changes import EarlierPass, change_between
 from results.rules.verdict import with_earlier
 from results.store.database import Database
 from results.store.observations import Observations

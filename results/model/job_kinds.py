@@ -25,8 +25,8 @@ class JobTraits:
     own_settings: tuple[str, ...] = ()  # Settings that affect this kind of job, besides those that affect all kinds.
 
     @property
-    def is_caught_up(self) -> bool:
-        """Whether an op that it misses is judged later, against the base that it missed."""
+    def judges_cases(self) -> bool:
+        """Whether its cases can fail. An op that it misses is then judged later, against the base that it missed."""
         return self.has_outcomes or self.only_compiles
 
     @property

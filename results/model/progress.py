@@ -42,6 +42,7 @@ class UnfinishedOp:
     passed: int
     failed: int
     skipped: int
+    compiled: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

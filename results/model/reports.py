@@ -78,6 +78,7 @@ class Slowdown:
 
 # The ways in which a case can fail. If a case changes from one to another, it is still the same finding.
 FAILURES = (Kind.FAILURE, Kind.CRASH, Kind.TIMEOUT, Kind.MISMATCH)
+BREAKAGES = (*FAILURES, Kind.COMPILE_ERROR)  # The kinds of finding that need no base to be seen.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ def first_failures(tries: Iterable[Try]) -> dict[str | None, Try]:
 def tests_the_head(job: Job) -> bool:
     """Whether the job is the head's first try of its own cases, and their outcomes are judged."""
     task = job.task
-    return job.side is Side.HEAD and task.kind.traits.has_outcomes and not (job.is_retry or task.variant or task.since)
+    return job.side is Side.HEAD and task.kind.traits.judges_cases and not (job.is_retry or task.variant or task.since)
 
 
 def jobs_giving_way(jobs: Iterable[Job], added: Sequence[Job]) -> set[int]:
@@ -49,5 +49,7 @@ def unfinished_ops(job: Job, tries: Iterable[Try]) -> Iterator[UnfinishedOp]:
     outcomes = group_values((op, each.outcome) for each in tries if not each.case.is_import for op in each.case.ops)
     for op, own in sorted(outcomes.items()):
         passed, failed = own.count(Outcome.PASSED), sum(each.is_bad for each in own)
-        skipped = len(own) - passed - failed
-        yield UnfinishedOp(op=op, device=job.device, job=job.task.kind, passed=passed, failed=failed, skipped=skipped)
+        counts = {"passed": passed, "failed": failed, "compiled": own.count(Outcome.COMPILED)}
+        yield UnfinishedOp(
+            op=op, device=job.device, job=job.task.kind, skipped=len(own) - sum(counts.values()), **counts
+        )

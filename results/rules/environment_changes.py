@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from results.model.cases import CONFORMANCE
 from results.model.environments import Difference, Environment, EnvironmentChange, Part
 from results.model.problems import ProblemCode
-from results.model.reports import FAILURES, Finding, Kind, Report
+from results.model.reports import BREAKAGES, Finding, Kind, Report
 
-BREAKAGES = (*FAILURES, Kind.COMPILE_ERROR)  # The kinds of finding that need no base to be seen.
 VERSIONS = {"triton": "Triton", "torch": "torch", "python": "Python", "driver": "driver", "card": "card"}
 
 

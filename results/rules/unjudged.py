@@ -46,11 +46,11 @@ def unjudged_changes(
         Unjudged(device=device, kind=kind, op=op, base=run.base.sha, is_due=False)
         for device, plan in run.plans.items()
         for kind in run.kinds_on(device)
-        if kind.traits.is_caught_up
+        if kind.traits.judges_cases
         for op in plan.left
     ]
     for each, base, ops in zip(comparisons, bases, hidden, strict=True):
-        if each.kind.traits.is_caught_up and not each.since:
+        if each.kind.traits.judges_cases and not each.since:
             planned = run.ops[each.device]
             faulted = [] if each.is_usable and not each.unfinished else all_ops() if planned is None else planned
             due = dict.fromkeys(ops, False) | {op: True for op in faulted if not each.has_judged_op(op)}
@@ -106,7 +106,7 @@ def _ops_failing_on_both_sides(comparison: Comparison) -> set[str]:
 
 def _ops_without_answer(comparison: Comparison) -> set[str]:
     """The ops whose cases the base ran but the head could not import, and those whose times could not be compared."""
-    if not (comparison.kind.traits.is_caught_up and comparison.is_usable):
+    if not (comparison.kind.traits.judges_cases and comparison.is_usable):
         return set()
     broken = broken_imports(histories(each for each in comparison.head.results.tries if each.case.is_import))
     before = (each.case for each in comparison.base.results.tries if broken and not each.case.is_import)

@@ -161,7 +161,7 @@ def test_on_a_sandboxed_worker_a_compiler_setting_explains_a_slowdown_and_nothin
     assert {line[3] for line in seen} == {"False"}  # No process saw what another had tuned.
 
 
-def test_the_command_leads_with_the_differences_and_groups_failures_by_cause(library, tmp_path):
+def test_the_command_leads_with_the_differences_and_groups_failures_by_cause(library, home, tmp_path):
     check = "import os\n\ndef check(size):\n    if os.environ.get('VENDOR_MODE') == 'new':\n"
     library.write("mylib/check.py", f"{check}        raise RuntimeError(f'cannot lower a block of {{size}}')\n")
     test = "\n@pytest.mark.{0}\n@pytest.mark.parametrize('size', [8, 16])\ndef test_{0}(size):\n    check(size)\n"

@@ -3,6 +3,7 @@
 from results.model.job_kinds import JobKind
 from results.model.progress import UnfinishedOp
 from results.model.runs import Estimate, Side
+from results.wording import cases_so_far
 from tests.stepped_farm import change
 
 ACCURACY, COVERAGE = JobKind.ACCURACY, JobKind.COVERAGE
@@ -64,6 +65,26 @@ def test_a_stopped_run_keeps_what_it_saw_and_blames_nothing_unconfirmed(start, l
     )
     end()
     assert farm.report(submission) == report
+
+
+def test_a_compile_error_is_shown_early_and_survives_a_stop(start, library):
+    farm = start()
+    farm.join("two", "compile-sm80", vendor="nvidia")
+    head = change(library, "negate", "BROKEN")
+    submission = farm.submit(head, devices=("compile-sm80",))
+    farm.step()
+    farm.take("two")
+    ((job, run),) = farm.done
+    farm.coordinator.leases.record(job.id, 1, 0, farm.answer(job, run))
+    report = stop(farm, submission)
+    assert (report.verdict, [each.op for each in report.unconfirmed]) == ("incomplete", ["negate"])
+    assert list(map(cases_so_far, report.unfinished)) == ["1 compiled", "1 not compiling"]
+
+    submission = farm.submit(head, jobs=(ACCURACY,))
+    farm.settle("two")
+    assert failures(farm, submission) == {"negate": "confirmed"}
+    report = stop(farm, submission)
+    assert (report.verdict, report.unconfirmed) == ("regressed", ())
 
 
 def test_jobs_are_estimated_from_the_times_of_earlier_runs(start, library):

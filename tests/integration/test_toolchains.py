@@ -18,6 +18,7 @@ from farm.render.regression_list import regression_lines
 from farm.render.summary import headline
 from farm.runs import branch_watcher
 from farm.server.dashboard_process import local_dashboard
+from results.model.environments import Origin
 from results.model.job_kinds import JobKind
 from results.model.runs import Source
 from tests.browser import browsing, downloaded, follow, go, rows, sees
@@ -156,6 +157,17 @@ def test_what_an_upgrade_breaks_is_one_regression_of_the_upgrade_until_it_is_fix
     assert regressions(farm) == [(CHANGE, "open", ["double"])]
     push(farm, library, "double")
     assert (regressions(farm), len(farm.submissions(Source.CATCH_UP))) == ([(CHANGE, "fixed", [])], 1)
+
+
+def test_what_an_upgrade_no_longer_compiles_is_a_regression_of_the_upgrade(start, library):
+    device, compiler = "compile-sm80", replace(CARD, origin=Origin.COMPILED)
+    farm = start(watch={"devices": (device,)})
+    farm.join("two", device, vendor="nvidia", environment=compiler)
+    for op in ("double", "negate"):
+        push(farm, library, op, "NOT UNDER TRITON 4")
+    farm.join("two", device, vendor="nvidia", environment=replace(compiler, triton="4"))
+    push(farm, library, "negate", "still NOT UNDER TRITON 4")
+    assert regressions(farm) == [(CHANGE.replace("nvidia", device), "open", ["double", "negate"])]
 
 
 def test_an_upgrade_is_blamed_neither_for_an_old_failure_nor_for_a_commits(start, library):
