@@ -19,6 +19,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from multiprocessing import get_context
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -75,6 +76,7 @@ class Template:
         assert isinstance(request, PytestRequest)
 
         _separate_output(files, log)
+        _separate_locks()
         _open_cache(request.cache_folder, cache_folders)
         _pass_cache_to_subprocesses()
         for name, value in request.variables.items():
@@ -187,6 +189,20 @@ def _separate_output(files: Mapping[int, str], template_log: os.stat_result) -> 
                     if path not in captures:
                         captures[path] = stack.enter_context(tempfile.TemporaryFile()).fileno()
                     os.dup2(captures[path], number, os.get_inheritable(number))
+
+
+def _separate_locks() -> None:
+    """Gives a fork its own copies of the `multiprocessing` locks that the import made.
+
+    FlagGems holds such a lock while it compiles a kernel. If the forks shared it, they would compile one at a time, and
+    one that crashed would block all others for good.
+    """
+    if not (module := sys.modules.get("multiprocessing.synchronize")):
+        return
+    for lock in list(sys.modules["multiprocessing.util"]._afterfork_registry.values()):
+        if isinstance(lock, module.SemLock):
+            old = lock._semlock
+            module.SemLock.__init__(lock, old.kind, old._get_value(), old.maxvalue, ctx=get_context("fork"))
 
 
 def _is_capture(descriptor: int) -> bool:

@@ -99,6 +99,22 @@ def test_each_fork_has_its_own_cache_folder_and_output(runner, tmp_path):
     assert len(list(tmp_path.iterdir())) == 2
 
 
+def test_a_fork_that_dies_with_a_lock_from_the_import_blocks_no_other(runner):
+    tests = """
+    import multiprocessing
+    LOCK = multiprocessing.Lock()
+    def test_a():
+        with LOCK:
+            os.abort()
+    def test_b():
+        assert LOCK.acquire(block=False)
+        assert not LOCK.acquire(block=False)
+    """
+    results = Results()
+    tries = run_job(runner, tests, results=results)
+    assert (tries["test_a"].outcome, tries["test_b"].outcome, results.unshared_import) == ("crashed", "passed", None)
+
+
 def test_a_crash_costs_one_case_and_no_further_import(runner, tmp_path):
     tests = f"""
     pathlib.Path({str(tmp_path)!r}, str(os.getpid())).touch()
