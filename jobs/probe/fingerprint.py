@@ -20,6 +20,8 @@ from .python_trace import PythonTrace, is_library_code
 from .seeds import seed_all
 
 MAX_KERNELS = 8
+# These ops give the card no work, so only the tensor that they make matters, and not how they were asked for it.
+ALLOCATIONS = ("aten.empty.memory_format", "aten.empty_like.default", "aten.new_empty.default")
 
 
 def fingerprint(fn: Callable[[], Any], checkout: str, *, host_is_timed: bool) -> dict[str, Any]:
@@ -77,14 +79,19 @@ class _DeviceWork(DispatchMode):
                 sys.setprofile(profiler)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_allocation = str(func) in ALLOCATIONS
         if not getattr(func, "is_view", False):
             self.torch_ops[str(func).removesuffix(".default")] += 1
-            self._record_step(lambda: (str(func), describe_arguments([args, kwargs])))
+            if not is_allocation:
+                self._record_step(lambda: (str(func), describe_arguments([args, kwargs])))
         self._is_suspended = True
         try:
-            return func(*args, **(kwargs or {}))
+            result = func(*args, **(kwargs or {}))
         finally:
             self._is_suspended = False
+        if is_allocation:
+            self._record_step(lambda: ("allocation", str(result.device), describe_arguments([result])))
+        return result
 
     def _follow_into_library(self, frame: FrameType, event: str, _argument: Any) -> None:
         """Resumes this mode inside a torch op that the library implements, since torch suspends modes inside an op."""

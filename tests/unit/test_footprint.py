@@ -144,6 +144,12 @@ def test_a_function_that_is_kept_out_of_torch_compile_has_a_footprint(load):
     assert found["python"]
 
 
+def test_asking_for_the_same_empty_tensor_in_other_words_changes_only_the_python(load):
+    plain, wordy = of(load()), of(load("empty_like(x)", "empty_like(x, dtype=x.dtype, device=x.device)"))
+    assert (wordy["device"] == plain["device"], wordy["python"] == plain["python"]) == (True, False)
+    assert of(load("    out =", "    torch.empty(9)\n    out ="))["device"] not in (None, plain["device"])
+
+
 def test_a_kernels_edit_is_no_change_of_python(load):
     assert of(load("x * 2", "x * 3"))["python"] == of(load())["python"]
 
