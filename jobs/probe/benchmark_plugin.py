@@ -29,8 +29,6 @@ from .tuning import forget_tuning, remember_tuning
 
 PLACEHOLDER_MS = 1.0  # What `do_bench` returns if nothing was timed. It is never stored.
 TIMERS = ("do_bench", "do_bench_cudagraph")
-# These arguments of the timers become 1 ms while tests tune. They share the card, so longer timing is no more precise.
-DURATIONS = ("warmup", "rep")
 
 
 class BenchmarkPlugin:
@@ -138,14 +136,14 @@ class BenchmarkPlugin:
         @functools.wraps(original)
         def do_bench(*args: Any, **kwargs: Any) -> Any:
             is_tuning = self._is_measuring or any("/triton/runtime/" in file for file in _calling_files())
-            options = signature.bind(*args, **kwargs).arguments
-            if self.timer and not self._claims and is_tuning and not self.records:
-                return original(**options | {name: 1 for name in DURATIONS if name in signature.parameters})
-            if self.timer and not self._claims and (is_tuning or not self.records):
+            if self.timer and not self._claims and is_tuning == self.records:  # A benchmark tunes, or a test times.
                 return original(*args, **kwargs)
+            options = signature.bind(*args, **kwargs).arguments
             times = [PLACEHOLDER_MS]
             if is_tuning and self.timer:
                 options["fn"]()  # A compile helper only compiles each candidate; which one wins does not matter.
+                if not self._claims:  # Tests share the card, so timing more launches would be no more precise.
+                    times = [self.timer.time_once(options["fn"]) / 1e3]
             elif not is_tuning:
                 fn = _clearing_grads(options["fn"], options.get("grad_to_none"))
                 if self.redirect:  # A helper around `do_bench` often takes the provider's name as an argument.

@@ -109,10 +109,11 @@ class Collection:
     def select_share(self, share: int) -> list[Any]:
         """Returns the items of one lane's share, and tells the worker how many cases they are."""
         self._request = replace(self._request, lane=share)
+        in_all = len(self._select(list(self.cases), all_lanes=True)) if self.may_get_more and not share else None
         items = self._select(list(self.cases))
         count = sum(self.cases[item].id not in self.unrecorded for item in items)
         if not (self._request.calls or self._request.conformance):  # Otherwise those are the cases.
-            send(CasesCollected(count, sorted({op for case in self.cases.values() for op in case.ops})))
+            send(CasesCollected(count, sorted({op for case in self.cases.values() for op in case.ops}), in_all))
         return items
 
     def _describe(self, item: Any, library_names: set[str]) -> ProbeCase:
@@ -132,15 +133,15 @@ class Collection:
         by_marker = self._request.ops_by_marker and ops_of_markers(markers, self._request.ignore_markers, library_names)
         return final_names(by_marker or [op_of_file(file)], self._request.op_names, self._request.ignore_ops)
 
-    def _select(self, items: list[Any]) -> list[Any]:
+    def _select(self, items: list[Any], *, all_lanes: bool = False) -> list[Any]:
         """Returns the items that this process runs: the requested cases and, if asked for, those that precede them."""
-        request = self._request
+        request = replace(self._request, lane=0, lanes=1) if all_lanes else self._request
         ids = {name.partition(f"{SUBTEST}[")[0] for name in request.cases or ()}
         excluded = {*request.done, *request.omitted}
         selected: list[Any] = []
         for item in reversed(items):
             case = self.cases[item]
-            if case.id in excluded or not self._is_for_this_process(case):
+            if case.id in excluded or not _is_requested(request, case):
                 continue
             if request.cases is None or case.id in ids or case.file in ids:
                 selected.append(item)
@@ -152,17 +153,18 @@ class Collection:
         start = len(selected) * request.lane // request.lanes if request.claims_folder else 0
         return selected[start:] + selected[:start]
 
-    def _is_for_this_process(self, case: ProbeCase) -> bool:
-        request, ops = self._request, set(case.ops)
-        if not ops or (request.ops is not None and ops.isdisjoint(request.ops)):  # `ignore_ops` leaves a case no op.
-            return False
-        if not ops.isdisjoint(request.without_ops) or (request.with_ops and ops.isdisjoint(request.with_ops)):
-            return False
-        # The tests of a file that have no parameters stay together in one lane.
-        return bool(request.claims_folder) or is_in_lane(request, case.id if case.params else case.file)
-
     def _relative(self, path: Path) -> str:
         return printable(os.path.relpath(path, self._root))
+
+
+def _is_requested(request: PytestRequest, case: ProbeCase) -> bool:
+    ops = set(case.ops)
+    if not ops or (request.ops is not None and ops.isdisjoint(request.ops)):  # `ignore_ops` leaves a case no op.
+        return False
+    if not ops.isdisjoint(request.without_ops) or (request.with_ops and ops.isdisjoint(request.with_ops)):
+        return False
+    # The tests of a file that have no parameters stay together in one lane.
+    return bool(request.claims_folder) or is_in_lane(request, case.id if case.params else case.file)
 
 
 def is_in_lane(request: SuiteRequest, key: str) -> bool:

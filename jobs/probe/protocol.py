@@ -245,6 +245,7 @@ class CasesCollected(ProbeEvent):
 
     count: int  # The cases that this process is going to run and record.
     suite_ops: Sequence[str]  # The ops of all collected cases, selected or not.
+    in_all: int | None = None  # The cases of all lanes together. Only a first lane that may take over others says so.
 
 
 class StillAlive(ProbeEvent):

@@ -88,6 +88,14 @@ class Timer:
             "reference_peak_bytes": peak_bytes(reference, self._device) if reference else None,
         }
 
+    def time_once(self, fn: Call) -> float:
+        """A rough time in microseconds, from the call until the card is idle."""
+        synchronize(self._device)
+        start = time.perf_counter_ns()
+        fn()
+        synchronize(self._device)
+        return (time.perf_counter_ns() - start) / 1e3
+
     def _flush_buffer(self) -> Any:
         return torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device=self._device)
 
@@ -120,11 +128,7 @@ class Timer:
         times = []
         for _ in range(calls):
             flush.zero_()
-            synchronize(self._device)
-            start = time.perf_counter_ns()
-            fn()
-            synchronize(self._device)
-            times.append((time.perf_counter_ns() - start) / 1e3)
+            times.append(self.time_once(fn))
         return round(median(times), 3)
 
     def _event_round(self, fn: Call, flush: Any, calls: int, host_us: float) -> float:

@@ -197,7 +197,9 @@ class Supervisor:
                 self._last_end = time.monotonic()
                 if is_first := self._expected is None:
                     self._expected, self._ended = event.count, 0
-                self.report(Results(suite_ops=list(event.suite_ops), expected=event.count if is_first else 0))
+                # Where lanes start on demand, the first one announces the cases of all.
+                announced = (event.in_all or 0) if self.shares else event.count
+                self.report(Results(suite_ops=list(event.suite_ops), expected=announced if is_first else 0))
             case protocol.CallMeasured() if process.case:
                 process.measurements.append(from_data(Measurement, fields | {"case": process.case}))
             case protocol.ProcessPaused() if self.shares:

@@ -187,7 +187,9 @@ class SuiteJob:
 
         def run_lane(lane: int) -> list[str]:
             share = lanes.index(lane)
-            own = self.with_caches(replace(request, lane=share, lanes=len(lanes)), cache.format(lane=lane))
+            # A private cache serves one process at a time, and on a card the base runs beside the head.
+            name = f"base-{lane}" if self.lease.is_base and self.slot.card else lane
+            own = self.with_caches(replace(request, lane=share, lanes=len(lanes)), cache.format(lane=name))
             timeout, limit = self.settings.timeout, self.settings.processes or process_limit(self.slot)
             supervisor = Supervisor(self.pool, lane, own, timeout, report, on_pause, log or self.log_name, template)
             supervisor.shares = shares if is_on_demand else None
