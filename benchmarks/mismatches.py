@@ -27,7 +27,6 @@ from farm.git.op_list import read_op_list
 from farm.planning.preparation import prepare
 from farm.worker.machine import find_slots
 from jobs.faults import JobFault
-from jobs.machines.vendors import Slot
 from jobs.runner import Runner
 from results.model.cases import CONFORMANCE, Outcome, Try
 from results.model.job_kinds import JobKind
@@ -42,7 +41,8 @@ SCRIPT_SECONDS = 60
 TOO_SLOW = f"ended with status {-signal.SIGALRM}"
 
 
-def check(slot: Slot, library: Copy, lease: Lease, seconds: float, folder: Path) -> list[Try]:
+def run_for(seconds: float, runner: Runner, lease: Lease, library: Copy) -> Results:
+    """Runs a job until it ends or the time is up, and returns its results so far."""
     found, deadline = Results(), time.monotonic() + seconds
 
     def report(results: Results) -> None:
@@ -50,12 +50,11 @@ def check(slot: Slot, library: Copy, lease: Lease, seconds: float, folder: Path)
         if time.monotonic() > deadline:
             raise JobFault("the time is up")
 
-    with contextlib.closing(Runner(slot, sys.executable, folder)) as runner:
-        try:
-            runner.run(lease, library, report)
-        except JobFault as error:
-            print(f"Stopped after {len(found.tries):,} of {found.expected:,} cases: {error}", flush=True)
-    return found.tries
+    try:
+        runner.run(lease, library, report)
+    except JobFault as error:
+        print(f"Stopped after {len(found.tries + found.replays):,} of {found.expected:,} cases: {error}", flush=True)
+    return found
 
 
 def first_mismatches(tries: list[Try]) -> list[Try]:
@@ -131,7 +130,8 @@ def main() -> None:
         left = tuple(set(ops) - {op for each in tries for op in each.case.ops})
         task = Task(kind=JobKind.ACCURACY, ops=left, cases=(CONFORMANCE,))
         lease = Lease(job=1, attempt=1, root=".", settings=settings, task=task, stands_for=tuple(names.items()))
-        tries += check(slot, library, lease, options.seconds, Path(scratch, "worker")) if left else []
+        with contextlib.closing(Runner(slot, sys.executable, Path(scratch, "worker"))) as runner:
+            tries += run_for(options.seconds, runner, lease, library).tries if left else []
         data["tries"] = list(map(to_data, tries))
         options.file.write_text(json.dumps(data))
 
