@@ -71,12 +71,12 @@ class StoreClock:
     def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def timed(*arguments: Any, **options: Any) -> Any:
-            start, self._depth = time.perf_counter(), self._depth + 1
+            start, self._depth = time.process_time(), self._depth + 1
             try:
                 return function(*arguments, **options)
             finally:
                 self._depth -= 1
-                self.seconds += 0 if self._depth else time.perf_counter() - start
+                self.seconds += 0 if self._depth else time.process_time() - start
 
         return timed
 
