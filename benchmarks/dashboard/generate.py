@@ -4,6 +4,7 @@
 
 One commit in 25 breaks an op and one in 40 slows one down; most are fixed within a week. One op in ten has failed on
 each device from the start, and every sweep reports that again. Halfway through, the Triton version changes.
+The last runs are a comparison of toolchains for each month, in which a third of the ops fail on one device.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from results.model.runs import Commit, Run, Side, Source
 from results.model.serialization import to_data
 from results.model.settings import Settings
 from results.model.tasks import Task
+from results.rules.environment_changes import change_between
 from results.rules.findings import counts_against
 from results.rules.verdict import command
 from results.store import details, states, tables
@@ -40,6 +42,7 @@ SETTINGS = Settings(name=LIBRARY, source=("src",), tests=("tests",), benchmarks=
 KINDS = tuple(kind for kind in JobKind if kind.runs_on(DEVICES[0]))
 COMMIT_GAP = timedelta(days=365) / 4700
 COMMITS_A_SWEEP = 45
+COMMITS_A_MONTH = 390
 KEPT = timedelta(days=90)  # The default of `keep_days`.
 OPS_A_JOB = 100
 DRAWS = 5  # An op reuses this many sets of random times. Packing new ones for each run would take most of the time.
@@ -81,6 +84,8 @@ class Generator:
             if number % COMMITS_A_SWEEP == 0:
                 self._write_run(line[-COMMITS_A_SWEEP - 1 :], self._ops, triton, [] if number else self._old(), [])
                 self._flush()
+        for commit in line[COMMITS_A_MONTH::COMMITS_A_MONTH]:
+            self._write_comparison(commit)
         self._flush()
         states.sum_up(self._connection, true())
 
@@ -130,22 +135,12 @@ class Generator:
                 op.slowness[gone[0][1].device] /= 1.2
         again = [replace(each, new=False) for op in ops for _, each in self._open[op.name] if each.kind is Kind.FAILURE]
         for finding, opens in [*((each, True) for each in planted), *((each, False) for each in again)]:
-            self._finding += 1
-            rest = to_data(replace(finding, command=command(run, finding)))
-            row = {name: rest.pop(name) for name in FINDING_COLUMNS}
-            rows[tables.findings].append(own | row | {"id": self._finding, "opens": opens, "rest": rest})
+            self._add_finding(run, finding, opens)
             self._open[finding.op or ""] += [(self._finding, finding)] * opens
 
         seen = tuple((device, environment(device, triton)) for device in DEVICES)
         verdict = Verdict.REGRESSED if any(counts_against(each, run) for each in planted) else Verdict.PASS
-        conclusion = to_data(Report(run=run, verdict=verdict, environments=seen))
-        del conclusion["run"]
-        rows[tables.runs].append(
-            {"id": run.id, "uid": digest("run", run.id)[:32], "library": LIBRARY, "repository": run.repository}
-            | {"imported": False, "is_history": True, "commit": head.sha, "previous": run.id - 1 or None}
-            | {"request": to_data(run), "verdict": verdict, "conclusion": conclusion, "followed_up": True}
-            | {"created_at": head.time - timedelta(minutes=9), "finished_at": head.time}
-        )
+        self._add_run(Report(run=run, verdict=verdict, environments=seen))
         asked = {"library": LIBRARY, "source": run.source, "branch": "main", "head": head.sha}
         rows[tables.submissions].append(own | asked | {"request": asked, "state": "done", "created_at": head.time})
         files = details.columns([op.coverage(device) for device in DEVICES for op in ops])
@@ -156,6 +151,47 @@ class Generator:
                 self._add_figures(op, device, words)
             for first in range(0, len(ops), OPS_A_JOB):
                 self._add_jobs(ops[first : first + OPS_A_JOB], device, packed(to_data(its)), head.time, is_sweep)
+
+    def _write_comparison(self, commit: Commit) -> None:
+        self._run += 1
+        device = DEVICES[0]
+        run = Run(
+            id=self._run,
+            repository="generated.git",
+            root=".",
+            settings=SETTINGS,
+            head=commit,
+            base=commit,
+            source=Source.SCHEDULE,
+            kinds=KINDS,
+            vendors={device: "nvidia"},
+            plans={device: Plan(everything=True)},
+            toolchain="next",
+        )
+        change = change_between(device, environment(device, "3.6"), environment(device, "3.9"))
+        self._add_run(Report(run=run, verdict=Verdict.REGRESSED, toolchains=(change,)))
+        for number, op in enumerate(self._ops[::3]):
+            for finding in _failures(op, device, 10):
+                self._add_finding(run, replace(finding, cause=f"AttributeError: no attribute feature_{number % 3}"))
+        for op in self._ops:
+            self._add_figures(op, device, "")
+
+    def _add_run(self, report: Report) -> None:
+        run, conclusion = report.run, to_data(report)
+        del conclusion["run"]
+        self._rows[tables.runs].append(
+            {"id": run.id, "uid": digest("run", run.id)[:32], "library": LIBRARY, "repository": run.repository}
+            | {"imported": False, "is_history": run.is_history, "commit": run.head.sha}
+            | {"previous": run.id - 1 if run.is_history and run.id > 1 else None}
+            | {"request": to_data(run), "verdict": report.verdict, "conclusion": conclusion, "followed_up": True}
+            | {"created_at": run.head.time - timedelta(minutes=9), "finished_at": run.head.time}
+        )
+
+    def _add_finding(self, run: Run, finding: Finding, opens: bool = True) -> None:
+        self._finding += 1
+        rest = to_data(replace(finding, command=command(run, finding)))
+        row = {name: rest.pop(name) for name in FINDING_COLUMNS}
+        self._rows[tables.findings].append(row | {"run": run.id, "id": self._finding, "opens": opens, "rest": rest})
 
     def _flush(self) -> None:
         for target in tables.metadata.sorted_tables:

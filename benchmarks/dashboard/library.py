@@ -124,6 +124,8 @@ class Op:
             "reference_us": reference,
             "speedup": speedups,
             "gigabytes_per_second": [1500 * 4 ** (place // 3) / time for place, time in enumerate(times)],
+            "peak_bytes": [2**14 * 8 ** (place // 3) for place in places],
+            "reference_peak_bytes": [2**15 * 8 ** (place // 3) for place in places],
             "position": [column * 200_000 + number for number in self.timed],
         }
         by_test = {f"benchmark/test_{self.name}.py::test_{self.name}": dict(zip(self.benchmarks, times, strict=True))}

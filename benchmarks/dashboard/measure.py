@@ -2,8 +2,8 @@
 
     python -m benchmarks.dashboard.measure FILE [--rounds 3]
 
-"Queries" is the time that a page spends reading the store, with no cache. "Drawn" is the time from clicking a link in
-Chromium until the page's script has ended and its charts are painted. "Opened" is the same, but from loading the URL.
+"Queries" is the CPU time that a page spends reading the store, with no cache. "Drawn" is the time from clicking a link
+in Chromium until the page's script has ended and its charts are painted. "Opened" is the same, from loading the URL.
 """
 
 import argparse
@@ -89,7 +89,9 @@ class StoreClock:
 
 
 def views(database: Database) -> dict[str, str]:
-    recent = RunHistory(database, LIBRARY).search(limit=200)
+    history = RunHistory(database, LIBRARY)
+    recent = history.history("main", around=history.search(limit=1)[0].run.id, limit=200)
+    compared = history.toolchain_comparisons(1)  # A short history has none.
     sweep = next(each.run for each in recent if each.run.is_sweep)
     commit = next(each.run for each in recent if not each.run.is_sweep)
     return {
@@ -106,6 +108,8 @@ def views(database: Database) -> dict[str, str]:
         "Runs, one sweep": f"page=runs&run={sweep.id}",
         "Runs, two commits": f"page=runs&view=commits&a={recent[-1].run.head.short}",
         "Runs, two devices": "page=runs&view=devices",
+        "Runs, toolchains": "page=runs&view=toolchains",
+        **({"Runs, one comparison of toolchains": f"page=runs&run={compared[0].run.id}"} if compared else {}),
         "Farm": "page=farm",
     }
 

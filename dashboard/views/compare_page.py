@@ -9,7 +9,7 @@ from dashboard import symbols
 from dashboard.markup import badge, div, empty, heading, joined, link, muted, tag, td, toolbar, write
 from dashboard.scope import Scope
 from dashboard.table import Column, download, numeric, table, values
-from dashboard.views.matrix_page import named_run, states
+from dashboard.views.matrix_page import FAILING, named_run, states
 from results import wording
 from results.exchange.matrix_formats import cell_text, device_name
 from results.exchange.release_notes import NO_CHANGE, TITLES, detail, origin_of, remarks, render_notes, title, totals
@@ -20,7 +20,7 @@ from results.model.runs import Run
 from results.model.support import Support
 from results.queries.support import SupportQueries
 from results.rules.changes import LEAST_RATIO, covered_share, ratio_change
-from results.rules.support import grid_of, paired_states
+from results.rules.support import differences, overall
 
 ROWS_PER_PAGE = 15
 
@@ -86,33 +86,31 @@ def _device_changes(scope: Scope, device: DeviceChanges, name: str, a: Run, b: R
 
 
 def devices(scope: Scope) -> None:
-    known = {each.device: each for each in scope.overview.devices} if scope.entry.verdict else {}
-    if len(names := list(known)) < 2:
+    queries = SupportQueries(scope.database)
+    if not scope.entry.verdict or len(names := (known := queries.figures(scope.run)).devices) < 2:
         return empty("A comparison needs two devices", "Add a device to a run with --device, or import its results.")
     with st.container(horizontal=True):
         a = scope.params.select("a", "Device A", names, names[0], label_visibility="visible")
         b = scope.params.select("b", "Device B", names, names[a == names[0]], label_visibility="visible")
     if a == b:
         return empty("Choose two different devices")
-    titles = {device: device_name(device, known[device].origin) for device in (a, b)}
+    titles = {device: device_name(device, known.origin(device)) for device in (a, b)}
     show = partial(table, scope.params, page_size=ROWS_PER_PAGE)
     op_column = Column[str]("Op", str, scope.op_link)
 
-    grid = grid_of(SupportQueries(scope.database).matrix(scope.run, is_named=False, only=(a, b)))
+    compared = queries.two_devices(known, a, b)
+    rows, both = compared.support, compared.summaries
 
-    def support(device: str) -> Column[str]:
-        return Column(titles[device], lambda op: cell_text(grid[op][device], "; "), lambda op: states(grid[op][device]))
+    def support(side: int, device: str) -> Column[str]:
+        return Column(titles[device], lambda op: cell_text(rows[op][side], "; "), lambda op: states(rows[op][side]))
 
-    differing = {
-        op: [p for p in paired_states(own[a], own[b]).values() if p[0] is not p[1]] for op, own in grid.items()
-    }
-    ops = [op for op in grid if differing[op]]
-    ops.sort(key=lambda op: not any(Support.WRONG in pair for pair in differing[op]))
-    caption, none = f"{wording.count(len(ops), 'op')}, the wrong ones first", "Every op has the same support on both."
-    show("support", ops, [op_column, support(a), support(b)], title="Different support", caption=caption, if_empty=none)
-
-    cells = scope.overview.cells
-    both = {op: (cells[op, a].summary, cells[op, b].summary) for op in grid if (op, a) in cells and (op, b) in cells}
+    differing = {op: differences(*own) for op, own in rows.items()}
+    one_sided = {op for op, own in rows.items() if Support.NOT_MEASURED in map(overall, own)}
+    ops = sorted(rows, key=lambda op: (differing[op].isdisjoint(FAILING), op in one_sided))
+    caption = f"{wording.count(len(ops), 'op')}, the failing ones first"
+    caption += f"; {len(one_sided):,} measured on only one device" * bool(one_sided)
+    columns, none = [op_column, support(0, a), support(1, b)], "No op's support differs."
+    show("support", ops, columns, title="Different support", caption=caption, if_empty=none)
 
     def figures(value: Callable[[OpSummary], object], word: Callable[[OpSummary], str]) -> list[Column[str]]:
         def column(side: int, device: str) -> Column[str]:

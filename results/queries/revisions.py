@@ -57,13 +57,14 @@ class Revisions:
 
     def _at(self, prefix: str) -> Run | None:
         """Prefers a run in a branch history, and then any other run of the whole commit, to an import."""
-        is_shorter = runs.c.imported & (runs.c.commit != "") & literal(prefix).startswith(runs.c.commit)
-        own = *self._own, runs.c.commit.startswith(prefix) | is_shorter
-        commits = sorted(self._database.scalars(select(runs.c.commit).where(*own).distinct()), key=len)
+        own = select(runs.c.commit).where(*self._own)
+        longer = own.where(runs.c.commit.between(prefix, f"{prefix}g"))  # Unlike LIKE, a range uses the index.
+        shorter = own.where(runs.c.imported, runs.c.commit != "", literal(prefix).startswith(runs.c.commit))
+        commits = sorted(self._database.scalars(longer.union(shorter)), key=len)
         if not all(commits[-1].startswith(each) for each in commits):  # An import may abbreviate the same commit.
             listed = some(sorted(each[:10] for each in commits), 3)
             raise UnknownRevision(f"{prefix[:80]!r} is ambiguous: it is the start of {listed}.")
-        query = select(runs.c.id, runs.c.request).where(*own)
+        query = select(runs.c.id, runs.c.request).where(*self._own, runs.c.commit.in_(commits))
         rows = self._database.rows(query.order_by(runs.c.is_history.desc(), runs.c.imported, runs.c.id.desc()))
         return next((run for run in map(run_of, rows) if not run.working_tree and run.cases is None), None)
 

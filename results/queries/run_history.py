@@ -34,6 +34,7 @@ from results.store.triage_store import Triage
 
 MAX_NUMBER = 2**31 - 1  # The largest value of PostgreSQL's integer type.
 RUNS_AT_ONCE = 500
+FIRST_FINDINGS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,9 +147,16 @@ class RunHistory:
         query = select(findings.c.op, findings.c.device).filter_by(run=run_id).distinct()
         return set(map(tuple, self._database.rows(query)))
 
-    def ops(self, run_id: int) -> list[OpSummary]:
-        rows = self._database.rows(select(op_summaries).filter_by(run=run_id))
-        return [from_data(OpSummary, row._asdict()) for row in rows]
+    def ops(self, run_id: int, **only: str) -> list[OpSummary]:
+        query = select(op_summaries).filter_by(run=run_id, **only)
+        names = query.selected_columns.keys()
+        return from_data(list[OpSummary], [dict(zip(names, row, strict=True)) for row in self._database.rows(query)])
+
+    def mismatches(self, run_id: int) -> dict[tuple[str | None, str], int]:
+        """Returns the number of the run's mismatches, by op and device."""
+        query = select(*findings.c["op", "device"], func.count()).filter_by(run=run_id)
+        query = query.where(findings.c.kind + "" == Kind.MISMATCH).group_by(*findings.c["op", "device"])
+        return {(op, device): number for op, device, number in self._database.rows(query)}
 
     def benchmarks(self, run_id: int, ops: Sequence[str], **only: str | None) -> list[Benchmark]:
         query = select(benchmarks.c.cases).filter_by(run=run_id, **_given(only)).where(benchmarks.c.op.in_(ops))
@@ -223,8 +231,11 @@ class RunHistory:
     def _excused(self, entry: ListedRun) -> ListedRun:
         if entry.verdict is not Verdict.REGRESSED:
             return entry
-        report = replace(self.outline(entry), findings=self._stored_findings(entry.run.id, None, new=True))
-        return replace(entry, verdict=self._triage.excused(report).verdict)
+        for limit in (FIRST_FINDINGS, None):  # One finding that still counts settles it, and a run may have thousands.
+            report = replace(self.outline(entry), findings=self._stored_findings(entry.run.id, limit, new=True))
+            if (verdict := self._triage.excused(report).verdict) is Verdict.REGRESSED:
+                break
+        return replace(entry, verdict=verdict)
 
 
 def _history_of(branch: str | None) -> list[ColumnElement[bool]]:

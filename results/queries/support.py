@@ -1,24 +1,23 @@
-"""Reads a library's support matrix at one commit, and what changed between two commits."""
+"""Reads a library's support matrix at one commit, and what differs between two commits or two devices."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import Any
 
-from sqlalchemy import Text, cast, select
+from sqlalchemy import Text, cast, select, union
 
 from results.model.changes import Change, ChangeKind, DeviceChanges, DeviceTotals, ReleaseNotes
 from results.model.environments import Environment, Origin
 from results.model.figures import STALE
 from results.model.grouping import group_values
-from results.model.reports import FAILURES, Finding, Kind, OpSummary
+from results.model.reports import Finding, Kind, OpSummary
 from results.model.runs import Run
 from results.model.serialization import from_data
 from results.model.support import Age, MatrixDevice, SupportMatrix, SupportRow
 from results.queries.cells import Rows, cells_of
 from results.rules.changes import OpAt, changes_of, ratio_change
-from results.rules.support import Tallies, is_uncounted_failure, support_rows, with_gaps
+from results.rules.support import Tallies, differences, is_uncounted_failure, support_rows, with_gaps
 from results.store.branch_history import history_to, is_in
 from results.store.database import Database, is_among, parse_json
 from results.store.finding_history import opened_findings, track
@@ -31,7 +30,7 @@ KINDS = list(ChangeKind)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Figures:
+class Figures:
     """A library as of one run."""
 
     run: Run
@@ -39,7 +38,13 @@ class _Figures:
     environments: dict[str, Environment]
     # The columns `cases_by_dtype` and `tolerance_by_dtype`. They stay JSON until needed: most ops do not change.
     by_dtype: dict[Key, tuple[str | None, str | None]]
+    open: dict[int, Finding]  # The mismatches, and the findings that were new in their run. By id.
     failures: dict[Key, list[Finding]]  # See `is_uncounted_failure`.
+
+    @property
+    def devices(self) -> list[str]:
+        """In the overview's order."""
+        return sorted(self.rows, key=lambda name: (list(Origin).index(self.origin(name)), name))
 
     def origin(self, device: str) -> Origin:
         seen = self.environments.get(device)
@@ -69,22 +74,25 @@ class _Figures:
         return support_rows(summary, tallies, failures, ages.get(accuracy[0]))
 
 
+@dataclass(frozen=True, kw_only=True)
+class TwoDevices:
+    support: dict[str, tuple[list[SupportRow], list[SupportRow]]]  # Only the ops that differ, by name.
+    summaries: dict[str, tuple[OpSummary, OpSummary]]  # All ops that both devices have.
+
+
 class SupportQueries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def matrix(self, run: Run, *, is_named: bool, only: Collection[str] = ()) -> SupportMatrix:
-        """Includes all imported results, as the overview does, or with `is_named` none that are of another commit.
-
-        Naming some devices as `only` saves the time to build the others' rows.
-        """
+    def matrix(self, run: Run, *, is_named: bool) -> SupportMatrix:
+        """Includes all imported results, as the overview does, or with `is_named` none that are of another commit."""
         imports = [each for each in self._imports(run) if not (is_named and each.head.sha) or _is_same(each, run)]
         figures = self._figures(run, imports)
         used = {row[2][0] for own in figures.rows.values() for row in own.values() if row[2]}
         with self._database.read() as connection:
             query = select(runs.c.id, runs.c.request).where(is_among(connection, runs.c.id, [*used]))
             ages = {row.id: _age(run_of(row), run) for row in connection.execute(query)}
-        names, rows = [name for name in _in_order(figures) if not only or name in only], []
+        names, rows = figures.devices, []
         for op in sorted(set().union(*figures.rows.values())):
             rows += with_gaps(op, {name: figures.support(op, name, ages) for name in names})
         is_of_one_commit = is_named or not run.imported or all(_is_same(each, run) for each in imports)
@@ -99,11 +107,25 @@ class SupportQueries:
             rows=rows,
         )
 
+    def figures(self, run: Run) -> Figures:
+        """Includes all imported results."""
+        return self._figures(run, self._imports(run))
+
+    def two_devices(self, figures: Figures, a: str, b: str) -> TwoDevices:
+        ops, support = sorted(figures.rows[a].keys() | figures.rows[b].keys()), {}
+        for op in (op for op in ops if _inputs(figures, op, a) != _inputs(figures, op, b)):
+            rows = with_gaps(op, {name: figures.support(op, name, {}) for name in (a, b)})
+            first, second = ([row for row in rows if row.device == name] for name in (a, b))
+            support |= {op: (first, second)} if differences(first, second) else {}
+        cells = cells_of({name: figures.rows[name] for name in (a, b)})
+        both = (op for op in ops if (op, a) in cells and (op, b) in cells)
+        return TwoDevices(support=support, summaries={op: (cells[op, a].summary, cells[op, b].summary) for op in both})
+
     def changes(self, a: Run, b: Run) -> ReleaseNotes:
         """Imported results count only for the commit that they were imported for."""
         imports = self._imports(b)
         then, now = (self._figures(run, [each for each in imports if _is_same(each, run)]) for run in (a, b))
-        closed, opened = self._open_at_only_one(a, b)
+        closed, opened = _open_only_at(then, now), _open_only_at(now, then)
         ops_then, ops_now = (set().union(*side.rows.values()) for side in (then, now))
         is_complete, removed = cache(lambda is_a: self._has_run_all_ops(a if is_a else b)), self._removed(b.library)
 
@@ -116,7 +138,7 @@ class SupportQueries:
                 return ChangeKind.REMOVED if is_gone else ChangeKind.NOT_MEASURED
             return None
 
-        def at(side: _Figures, found: dict[Key, list[Finding]], op: str | None, device: str) -> OpAt:
+        def at(side: Figures, found: dict[Key, list[Finding]], op: str | None, device: str) -> OpAt:
             if op is None or op not in side.rows[device]:
                 return OpAt(None, (), found.get((op, device), ()))
             cell = cells_of({device: {op: side.rows[device][op]}})[op, device]
@@ -130,7 +152,7 @@ class SupportQueries:
                     yield from changes_of(op, *sides, presence(op, device) if op else None)
 
         devices = []
-        for name in dict.fromkeys([*_in_order(now), *_in_order(then)]):
+        for name in dict.fromkeys([*now.devices, *then.devices]):
             before, after = then.totals(name), now.totals(name)
             changes = sorted(on_device(name) if before and after else (), key=_rank)
             devices.append(DeviceChanges(device=name, before=before, after=after, changes=changes))
@@ -141,7 +163,7 @@ class SupportQueries:
         query = select(runs.c.id, runs.c.request).where(runs.c.library == run.library, runs.c.imported)
         return sorted(map(run_of, self._database.rows(query)), key=lambda r: (r.id == run.id, r.head.time, r.id))
 
-    def _figures(self, run: Run, imports: list[Run]) -> _Figures:
+    def _figures(self, run: Run, imports: list[Run]) -> Figures:
         with self._database.read() as connection:
             rows = advance(connection, State(), [each.id for each in imports]).cells
             state = State() if run.imported else state_at(connection, run.id)
@@ -151,33 +173,24 @@ class SupportQueries:
             query = select(*op_summaries.c["run", "op", "device"], *texts)
             query = query.where(is_among(connection, op_summaries.c.run, list({each[0] for each in measured})))
             by_dtype = {row[1:3]: row[3:] for row in connection.execute(query).all() if row[:3] in measured}
-        # Old failures are by far the most findings, and the counts of cases have them already.
-        kind = findings.c.kind + ""
-        still_open = self._open(run, (kind == Kind.MISMATCH) | (findings.c.new & kind.in_(FAILURES)))
+        still_open = self._open(run)
         failures = (each for each in still_open.values() if is_uncounted_failure(each))
-        return _Figures(
+        return Figures(
             run=run,
             rows={device: own for device, own in rows.items() if own},
             environments=from_data(dict[str, Environment], state.environments),
             by_dtype=by_dtype,
+            open=still_open,
             failures=group_values(((each.op, each.device), each) for each in failures),
         )
 
-    def _open(self, run: Run, which: Any) -> dict[int, Finding]:
-        query = opened_findings(run.id, which)
+    def _open(self, run: Run) -> dict[int, Finding]:
+        # Old failures are by far the most findings, and the counts of cases have them already.
+        ids = select(findings.c.id)
+        which = union(ids.where(findings.c.opens, findings.c.new), ids.where(findings.c.kind == Kind.MISMATCH))
+        query = opened_findings(run.id, findings.c.id.in_(which))
         query = query.where(query.selected_columns.fixed_in.is_(None))
         return {each.id: each.finding for each in track(self._database, run.id, query)}
-
-    def _open_at_only_one(self, a: Run, b: Run) -> tuple[dict[Key, list[Finding]], dict[Key, list[Finding]]]:
-        """Returns the findings that are open only at A, and those only at B. One that came back counts as neither."""
-        at_a, at_b = (self._open(run, findings.c.new | (findings.c.kind + "" == Kind.MISMATCH)) for run in (a, b))
-
-        def only(here: dict[int, Finding], there: dict[int, Finding]) -> dict[Key, list[Finding]]:
-            same = {finding.identity for number, finding in there.items() if number not in here}
-            own = (each for number, each in here.items() if number not in there and each.identity not in same)
-            return dict(group_values(((each.op, each.device), each) for each in own))
-
-        return only(at_a, at_b), only(at_b, at_a)
 
     def _has_run_all_ops(self, run: Run) -> bool:
         """Whether an op that has no results at this run did not exist. Imported files are taken to list every op."""
@@ -207,12 +220,22 @@ def _age(then: Run, now: Run) -> Age:
     )
 
 
-def _in_order(figures: _Figures) -> list[str]:
-    """The devices in the overview's order."""
-    return sorted(figures.rows, key=lambda name: (list(Origin).index(figures.origin(name)), name))
+def _open_only_at(here: Figures, there: Figures) -> dict[Key, list[Finding]]:
+    """A finding that was fixed and came back counts as open at both."""
+    same = {finding.identity for number, finding in there.open.items() if number not in here.open}
+    own = (each for number, each in here.open.items() if number not in there.open and each.identity not in same)
+    return dict(group_values(((each.op, each.device), each) for each in own))
 
 
-def _may_differ(op: str, device: str, then: _Figures, now: _Figures) -> bool:
+def _inputs(figures: Figures, op: str, device: str) -> object:
+    """What decides an op's states. Where two devices have the same, as for most ops, no rows need to be built."""
+    if not (row := figures.rows[device].get(op)) or not row[2]:
+        return None
+    cases, tolerances = figures.by_dtype[op, device]
+    return row[0], row[2][1:8], cases or tolerances, figures.failures.get((op, device))
+
+
+def _may_differ(op: str, device: str, then: Figures, now: Figures) -> bool:
     """A quick test on the stored lists, which spares building records for the many ops that did not change."""
     a, b, key = then.rows[device].get(op), now.rows[device].get(op), (op, device)
     if not a or not b or then.by_dtype.get(key, "-")[0] != now.by_dtype.get(key, "-")[0]:

@@ -149,3 +149,9 @@ def paired_states(a: Sequence[SupportRow], b: Sequence[SupportRow]) -> dict[str,
         return {ALL_DTYPES: (overall(a), overall(b))}
     absent = Support.NOT_MEASURED
     return {dtype: (first.get(dtype, absent), second.get(dtype, absent)) for dtype in first | second}
+
+
+def differences(a: Sequence[SupportRow], b: Sequence[SupportRow]) -> set[Support]:
+    """The states in the dtypes where two devices differ. A compile-only device that compiles agrees with a pass."""
+    pairs = ({*pair} for pair in paired_states(a, b).values())
+    return {state for pair in pairs if len(pair) > 1 and pair != {Support.PASSES, Support.COMPILES} for state in pair}
