@@ -29,6 +29,7 @@ SERIES_STYLES = (  # Colour, dash and marker, so that series can be told apart w
     ("#ec4899", "longdash", "x"),
 )
 RATIOS = (0.01, 0.03, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 30, 100)
+WIDE_RATIOS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 
 
 def sparkline(values: Sequence[float], least_range: float) -> Markup:
@@ -185,8 +186,9 @@ def spreads(by_device: Mapping[str, Spread], target: float) -> None:
         means | {"y": names, "mode": "markers", "name": "geometric mean", "hovertemplate": "%{x:.2f}×<extra></extra>"},
     ]
     label = {"y": 1, "yref": "paper", "yanchor": "bottom", "showarrow": False, "font": {"size": 11}}
+    ticks = WIDE_RATIOS if max(boxes["upperfence"]) > 20 * min(boxes["lowerfence"]) else RATIOS
     layout = {
-        "xaxis": {"type": "log", "tickvals": RATIOS, "ticktext": [f"{ratio:g}×" for ratio in RATIOS], "showgrid": True},
+        "xaxis": {"type": "log", "tickvals": ticks, "ticktext": [f"{ratio:g}×" for ratio in ticks], "showgrid": True},
         "yaxis": {"type": "category", "autorange": "reversed", "showgrid": False},
         "shapes": [_vertical_line(x=at) for at in {1, target}],
         "annotations": [label | {"x": math.log10(target), "text": f"target {target:g}×"}],

@@ -7,6 +7,7 @@ from markupsafe import Markup
 from dashboard import symbols
 from dashboard.charts import sparkline
 from dashboard.markup import ago, div, joined, link, muted, span, tag
+from dashboard.matrix import Unfixed
 from dashboard.scope import Scope
 from results import wording
 from results.model.environments import Origin
@@ -22,7 +23,7 @@ def device_head(device: DeviceSummary) -> Markup:
     return div(name, symbols.origin_badge(device.origin) or muted((seen and seen.card) or ""), style="card-head")
 
 
-def device_card(scope: Scope, device: DeviceSummary, trend: Sequence[TrendPoint]) -> Markup:
+def device_card(scope: Scope, device: DeviceSummary, trend: Sequence[TrendPoint], unfixed: Unfixed) -> Markup:
     past = [totals for point in trend if (totals := point.devices.get(device.device))]
 
     def figure(name: str, text: str, href: str, values: Sequence[float | None], least_range: float) -> Markup:
@@ -51,8 +52,11 @@ def device_card(scope: Scope, device: DeviceSummary, trend: Sequence[TrendPoint]
         tag("span", muted(dtype), f" {wording.speedup(mean, None)}", title=MEAN_OF.format(ops))
         for dtype, (mean, ops) in sorted(list(device.by_dtype.items())[:MAX_DTYPES])
     ]
-    wrong = "not compiling" if is_compiled else "not passing"
-    ops = wording.count(device.ops, "op") + (f", {device.wrong_ops:,} {wrong}" if device.wrong_ops else "")
+    own = [cell.summary for (_, name), cell in scope.overview.cells.items() if name == device.device]
+    wrong = (each.is_wrong or symbols.count_mismatches(unfixed.get((each.op, each.device), ())) > 0 for each in own)
+    numbers = {"not compiling" if is_compiled else "not passing": sum(wrong)}
+    numbers["not reached"] = sum(map(symbols.is_unreached, own))
+    ops = wording.count(device.ops, "op") + "".join(f", {n:,} {words}" for words, n in numbers.items() if n)
     foot = div(muted(ops), _freshness(scope, device), style="card-foot")
     return div(device_head(device), figures, div(*dtypes, style="dtypes") if dtypes else "", foot, style="card")
 

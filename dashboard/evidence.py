@@ -65,8 +65,8 @@ def block(scope: Scope, group: Sequence[Finding], run: int, *, is_fixed: bool = 
     log = link(scope.url("runs", run=run, **job), "Log →") if first.command else ""  # An import has neither.
     return div(
         div(summary(scope, group, is_fixed=is_fixed), log, style="card-head"),
-        div(joined([where, code(wording.gist(first.cause or first.message, 220))]), style="gist"),
+        div(joined([where, code(wording.gist(first.cause or first.message, 220))], ": "), style="gist"),
         div(muted(first.excuse)) if first.excuse else "",
-        folded("Evidence and command", command, *cases, more),
+        folded("Evidence and command" if command else "Evidence", command, *cases, more),
         style="finding",
     )

@@ -43,8 +43,9 @@ def tag(name: str, *children: str, style: str = "", css: str = "", **attributes:
     return Markup(f"<{name}{opening}>{Markup().join(children)}</{name}>")
 
 
-def td(*children: str, style: str = "", css: str = "") -> TableCell:
-    return TableCell(tag("td", *children, style=style, css=css))
+def td(*children: str, style: str = "", css: str = "", label: str = "") -> TableCell:
+    """`label` stands in for the column's title where a phone shows none."""
+    return TableCell(tag("td", *children, style=style, css=css, data_label=label))
 
 
 def div(*children: str, style: str = "") -> Markup:
@@ -70,6 +71,11 @@ def code(text: str) -> Markup:
 def breakable(text: str) -> Markup:
     """Lets a path or a case id wrap after each `/` and `::`. It breaks elsewhere only if one part is too long."""
     return joined(re.split(r"(?<=/)|(?<=::)", text), Markup("<wbr>"))
+
+
+def op_name(href: str, op: str) -> Markup:
+    """A link for a narrow column, which wraps after the name's underscores."""
+    return link(href, Markup("<wbr>").join(re.split(r"(?<=_)(?=[^_])", op)), style="name")
 
 
 def badge(text: str, tone: str = "plain") -> Markup:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from dashboard import symbols
-from dashboard.markup import div, joined, link, muted, span, tag, td, toolbar, write
+from dashboard.markup import div, joined, link, muted, op_name, span, tag, td, toolbar, write
 from dashboard.scope import Scope
 from dashboard.table import Column, download, table
 from dashboard.url_params import pills
 from results import wording
 from results.model import figures
 from results.model.environments import Origin
-from results.model.reports import Finding, Kind
+from results.model.reports import Finding, Kind, OpSummary
 from results.rules.findings import WARNINGS
 
 VIEWS = {"accuracy": "Accuracy", "speedup": "Speedup", "coverage": "Coverage"}
@@ -54,7 +54,7 @@ class Matrix:
             ops = sorted((op for op in badness if not hide or badness[op][0]), key=badness.__getitem__, reverse=True)
             download("ops", lambda: self._rows(ops, devices))
         columns = [
-            Column[str](wording.count(len(ops), "op"), str, scope.op_link),
+            Column[str](wording.count(len(ops), "op"), str, lambda op: op_name(scope.url("op", op=op), op)),
             *map(self._column, scope.overview.devices),
         ]
         none = "No op matches this search." if not badness else "Every op is healthy."
@@ -79,7 +79,12 @@ class Matrix:
         stale = sum(self.scope.overview.is_stale(cell.accuracy_run or cell.run) for cell in cells)
         failed = sum(cell.summary.failed or 0 for cell in cells)
         fallbacks = sum(bool(cell.summary.fallbacks) for cell in cells)
-        return bool(wrong or kinds or stale or fallbacks), regressed, wrong, failed, len(kinds), stale, fallbacks
+        wrong += sum(bool(self._mismatches(cell.summary)) for cell in cells)
+        doubts = len(kinds), stale, fallbacks, sum(symbols.is_unreached(cell.summary) for cell in cells)
+        return bool(wrong or any(doubts)), regressed, wrong, failed, *doubts
+
+    def _mismatches(self, summary: OpSummary) -> int:
+        return symbols.count_mismatches(self.unfixed.get((summary.op, summary.device), ()))
 
     def _open_kinds(self, op: str, device: str) -> set[Kind]:
         return {each.kind for each in self.unfixed.get((op, device), ()) if not each.excuse}
@@ -123,7 +128,7 @@ class Matrix:
             return symbols.coverage(own.executed, own.statements), caption, cell.coverage_run or cell.run
         word = "unsupported" if own.unsupported == own.skipped else "not reached" if own.compiled else "skipped"
         caption = f"{own.skipped:,} {word}" if own.skipped and (own.passed or own.compiled) else ""
-        return span(symbols.accuracy(own)), caption, cell.accuracy_run or cell.run
+        return span(symbols.accuracy(own, self._mismatches(own))), caption, cell.accuracy_run or cell.run
 
     def _rows(self, ops: list[str], devices: list[str]) -> Iterator[list[object]]:
         state = self.scope.overview

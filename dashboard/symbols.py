@@ -1,16 +1,17 @@
 """How verdicts, outcomes and figures are shown. Each state has a symbol and a word, so none depends on colour."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from markupsafe import Markup
 
 from dashboard.markup import badge, bar, colored, div, joined, muted, span
 from results import wording
 from results.model.environments import Origin
-from results.model.reports import Excuse, Finding, Kind, OpSummary, Verdict
+from results.model.reports import Benchmark, Excuse, Finding, Kind, OpSummary, Verdict
 from results.queries.run_history import ListedRun
 from results.rules.findings import FINDING_KINDS, WARNINGS
+from results.rules.memory import has_risen
 
 VERDICTS = {
     Verdict.PASS: ("✓", "good"),
@@ -62,7 +63,8 @@ def finding_badge(finding: Finding, *, is_fixed: bool = False) -> Markup:
     return kind_badge(finding.kind, is_settled=is_fixed or bool(finding.excuse), label=label)
 
 
-def accuracy(summary: OpSummary) -> Markup:
+def accuracy(summary: OpSummary, mismatches: int = 0) -> Markup:
+    """`mismatches` counts the wrong results that checks beyond the tests found, which the summary leaves out."""
     if summary.passed is None:
         return NOT_RUN
     if summary.origin is Origin.COMPILED:
@@ -71,10 +73,8 @@ def accuracy(summary: OpSummary) -> Markup:
         return colored(f"✗ {summary.failed:,} of {summary.failed + summary.passed:,} failed", "bad")
     if summary.is_wrong:
         return colored("⊘ skipped", "plain") if summary.status == "skipped" else colored(f"! {summary.status}", "warn")
-    if summary.mismatching:
-        return span(
-            colored(f"✗ {wording.count(summary.mismatching, 'mismatch')}", "bad"), f", {summary.passed:,} passed"
-        )
+    if mismatches:
+        return span(colored(f"✗ {wording.count(mismatches, 'mismatch')}", "bad"), f", {summary.passed:,} passed")
     if summary.passed:
         return span(colored("✓", "good"), f" {summary.passed:,} passed")
     return colored(
@@ -86,6 +86,23 @@ def _compiling(compiled: int, failed: int) -> Markup:
     if failed:
         return colored(f"✗ does not compile in {failed:,} of {wording.count(failed + compiled, 'case')}", "bad")
     return colored(f"◇ compiles in {wording.count(compiled, 'case')}" if compiled else "⊘ not reached", "plain")
+
+
+def count_mismatches(findings: Iterable[Finding]) -> int:
+    return len({each.case for each in findings if each.kind is Kind.MISMATCH})
+
+
+def is_unreached(summary: OpSummary) -> bool:
+    return summary.origin is Origin.COMPILED and not (summary.compiled or summary.failed)
+
+
+def memory(benchmark: Benchmark) -> tuple[str, str]:
+    """Formats a case's peak memory, in bold if it is clearly more than the reference's, and the reference's."""
+    own, theirs = benchmark.peak_bytes, benchmark.reference_peak_bytes
+    if own is None or theirs is None:
+        return wording.size(own), ""
+    text = colored(wording.size(own), "warn") if has_risen(theirs, own) else wording.size(own)
+    return text, f"reference {wording.size(theirs)}"
 
 
 def fallback(summary: OpSummary) -> Markup:
@@ -148,6 +165,8 @@ def legend(ops: Sequence[OpSummary], *, has_stale: bool) -> Markup:
         keys.append(span(colored("!", "warn"), " is the status in an imported file that lists no failing case."))
     if any(each.origin is Origin.COMPILED for each in ops):
         keys.append(span(colored("◇ compiles", "plain"), " means that its kernels compile. No test has run there."))
+    if any(map(is_unreached, ops)):
+        keys.append(span(colored("⊘ not reached", "plain"), " means that no case compiled. The op's page says why."))
     if has_stale:
         keys.append(span(span(STALE, style="stale key"), " marks a figure from a commit over a week before this one."))
     return div(*keys, style="legend")

@@ -15,6 +15,7 @@ from dashboard.url_params import PAGING, UrlParams, url
 from results.exchange.spreadsheet import as_text
 from results.wording import NOT_MEASURED
 
+MAX_PHONE_COLUMNS = 3  # On a phone, a table with more shows each row as a block of labelled values.
 T = TypeVar("T")
 Rows = Callable[[], Iterable[Iterable[object]]]
 
@@ -31,7 +32,7 @@ class Column(Generic[T]):
         content = self.show(row) if self.show else _plain(self.value(row))
         if self.style == "code" and not isinstance(content, Markup):
             content = breakable(content)
-        return content if isinstance(content, TableCell) else td(content, style=self.style)
+        return content if isinstance(content, TableCell) else td(content, style=self.style, label=self.title)
 
 
 def numeric(
@@ -69,6 +70,7 @@ def table(
     shown, pager = paginate(params, name, rows, page_size)
     head = tag("tr", *(tag("th", column.title, style=column.style, scope="col") for column in columns))
     body = (tag("tr", *(column.cell(row) for column in columns)) for row in shown)
+    style = style or "stacks" * (len(columns) > MAX_PHONE_COLUMNS)
     whole = tag("table", tag("thead", head), tag("tbody", *body), style=f"table {style}", aria_label=name)
     write(div(div(whole, style="scroll"), pager))
 

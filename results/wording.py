@@ -330,9 +330,8 @@ def _conformance(checks: OpChecks, op: OpSummary) -> list[str]:
     return [f"conformance: {checks.samples_agreeing:,} of {count(samples, 'sample')} agree{left}"] * bool(samples)
 
 
-def _covered(checks: OpChecks, op: OpSummary, report: Report) -> str:
-    run, parts = report.run, [f"tests: {accuracy(op)}"]
-    parts += [f"{op.executed:,} of {count(op.statements, 'line')} ran"] if op.statements else []
+def beyond_tests(checks: OpChecks, op: OpSummary) -> list[str]:
+    """A phrase for each check of the op that goes beyond its own tests."""
     numbers = {
         "mismatching": checks.mismatching,
         "agreeing": checks.agreeing,
@@ -340,10 +339,18 @@ def _covered(checks: OpChecks, op: OpSummary, report: Report) -> str:
         "left out for time": checks.out_of_time,
     }
     replays = ", ".join(f"{number:,} {word}" for word, number in numbers.items() if number)
-    parts.append(f"not replayed, as {checks.not_replayed}" if checks.not_replayed else f"replays: {replays}")
+    parts = [f"not replayed, as {checks.not_replayed}"] if checks.not_replayed else []
+    parts = parts or [f"replays: {replays}"] * bool(replays)
     parts += _conformance(checks, op)
     if checks.tests_notice is not None:
         parts.append(f"its tests {'notice' if checks.tests_notice else 'miss'} a wrong result")
+    return parts
+
+
+def _covered(checks: OpChecks, op: OpSummary, report: Report) -> str:
+    run, parts = report.run, [f"tests: {accuracy(op)}"]
+    parts += [f"{op.executed:,} of {count(op.statements, 'line')} ran"] if op.statements else []
+    parts += beyond_tests(checks, op)
     if op.benchmarks:
         own = (each for each in report.benchmarks if (each.op, each.device) == (op.op, op.device))
         lowest = min((each.caller_speedup for each in own if each.caller_speedup), default=None)

@@ -6,7 +6,7 @@ from functools import partial
 import streamlit as st
 
 from dashboard import symbols
-from dashboard.markup import badge, div, empty, heading, joined, link, muted, tag, td, toolbar, write
+from dashboard.markup import badge, div, empty, heading, joined, link, muted, tag, toolbar, write
 from dashboard.scope import Scope
 from dashboard.table import Column, download, numeric, table, values
 from dashboard.views.matrix_page import FAILING, named_run, states
@@ -70,7 +70,7 @@ def _device_changes(scope: Scope, device: DeviceChanges, name: str, a: Run, b: R
     columns: list[Column[Change]] = [
         Column("Change", title, kind, "tight"),
         Column("Op", lambda change: change.op, op),
-        Column("Details", detail, lambda change: td(detail(change), css="min-width: 16rem")),
+        Column("Details", detail),
     ]
     with toolbar("bottom"):
         caption = " · ".join(f"{what} {figures}" for what, figures in totals(device))
@@ -82,7 +82,7 @@ def _device_changes(scope: Scope, device: DeviceChanges, name: str, a: Run, b: R
     if groups or any(remarks(device)):
         write(div(counts), *(div(muted(text)) for text in remarks(device)))
     if device.before and device.after:
-        table(scope.params, name, device.changes, columns, if_empty=NO_CHANGE, page_size=ROWS_PER_PAGE)
+        table(scope.params, name, device.changes, columns, if_empty=NO_CHANGE, page_size=ROWS_PER_PAGE, style="stacks")
 
 
 def devices(scope: Scope) -> None:

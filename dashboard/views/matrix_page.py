@@ -6,7 +6,7 @@ import streamlit as st
 from markupsafe import Markup
 
 from dashboard import symbols
-from dashboard.markup import colored, div, empty, heading, joined, link, muted, td, title, toolbar, write
+from dashboard.markup import colored, div, empty, heading, joined, link, muted, op_name, td, title, toolbar, write
 from dashboard.scope import Scope
 from dashboard.table import Column, numeric, table
 from dashboard.url_params import pills
@@ -115,7 +115,7 @@ def _ops(scope: Scope, matrix: SupportMatrix, run_id: int | None) -> None:
         return Column(device_name(each.device, each.origin), str, lambda op: cell(op, each.device))
 
     def name(op: str) -> str:
-        return link(scope.url("op", op=op, **pinned), op, style="name")
+        return op_name(scope.url("op", op=op, **pinned), op)
 
     columns = [Column[str](wording.count(len(grid), "op"), str, name), *map(column, matrix.devices)]
     table(scope.params, "support", list(grid), columns, if_empty=NO_OPS, page_size=OPS_PER_PAGE, style="matrix")

@@ -13,24 +13,25 @@ from dashboard.markup import (
     div,
     empty,
     heading,
-    joined,
     link,
     muted,
+    notice,
     span,
     tag,
-    td,
     title,
     toolbar,
     write,
 )
 from dashboard.scope import Scope
 from dashboard.table import Column, table
-from dashboard.url_params import current_url, pills
+from dashboard.url_params import pills
+from dashboard.views import op_benchmarks
 from results import wording
-from results.model.cases import Outcome
+from results.model.cases import CONFORMANCE, Outcome
 from results.model.environments import Origin
 from results.model.figures import Cell, DeviceSummary, TrackedFinding
 from results.model.grouping import group_values
+from results.model.replays import REPLAY, OpChecks
 from results.model.reports import Benchmark, Kind
 from results.queries.op_history import CaseState, OpHistory
 from results.queries.overview import Overview
@@ -43,7 +44,6 @@ OUTCOMES = {
     Outcome.UNSUPPORTED: ("⊘", "plain"),
     "flaky": ("!", "warn"),
 }
-CaseByDevice = dict[str, Benchmark]  # One benchmark case, by device.
 
 
 def show(scope: Scope) -> None:
@@ -58,9 +58,13 @@ def show(scope: Scope) -> None:
         title(op, scope.as_of(op=op))
     cells = {each.device: cell for each in state.devices if (cell := state.cells.get((op, each.device)))}
     devices = [each.device for each in state.devices]
-    device = scope.params.choice("device", devices, max(cells, key=lambda name: cells[name].summary.is_wrong))
-    write(div(*(_card(scope, state, each, cells.get(each.device)) for each in state.devices), style="cards"))
     tracked_findings = scope.unfixed(op=op)
+    found = group_values((each.finding.device, each.finding) for each in tracked_findings)
+    mismatches = {name: symbols.count_mismatches(found[name]) for name in devices}
+    worst = max(cells, key=lambda name: cells[name].summary.is_wrong or mismatches[name] > 0)
+    device = scope.params.choice("device", devices, worst)
+    cards = (_card(scope, state, each, cells.get(each.device), mismatches[each.device]) for each in state.devices)
+    write(div(*cards, style="cards"))
     _findings(scope, op, "Open findings", [each for each in tracked_findings if not each.finding.excuse])
     _findings(scope, op, "Accepted or quarantined findings", [each for each in tracked_findings if each.finding.excuse])
 
@@ -76,24 +80,26 @@ def show(scope: Scope) -> None:
     else:
         empty(f"{op} has not run on {device}")
     if any(timed.values()):
-        _benchmarks(scope, timed, cells)
+        op_benchmarks.show(scope, timed, cells)
     errors = history.errors(scope.run.id, device) if cell else []
     if any(each.tolerance_by_dtype for each in errors):
         write(heading(f"Error on {device}", "the largest error in each dtype, as a share of the tests' tolerance"))
         charts.errors(scope.library, errors)
     if cell:
+        _beyond_tests(scope, cell)
         _cases(scope, history, cell)
 
 
-def _card(scope: Scope, state: Overview, device: DeviceSummary, cell: Cell | None) -> Markup:
+def _card(scope: Scope, state: Overview, device: DeviceSummary, cell: Cell | None, mismatches: int) -> Markup:
     if not cell:
-        return div(device_head(device), symbols.NOT_RUN, style="card")
+        return div(device_head(device), div(symbols.NOT_RUN), style="card")
     own = cell.summary
     facts = {
-        "Accuracy": symbols.accuracy(own),
+        "Accuracy": symbols.accuracy(own, mismatches),
         "Speedup": symbols.speedup(own, own.speedup),
         "Op coverage": symbols.coverage(own.executed, own.statements),
     }
+    facts = {"Kernels": facts["Accuracy"]} if own.origin is Origin.COMPILED else facts
     facts |= {"Fallback": symbols.fallback(own)} if own.fallbacks else {}
     stale = colored(f"{symbols.STALE} stale", "warn") if state.is_stale(cell.accuracy_run or cell.run) else ""
     its_run = link(scope.url("runs", run=cell.run, op=own.op, device=own.device), f"Run {cell.run} →")
@@ -114,64 +120,16 @@ def _findings(scope: Scope, op: str, name: str, tracked_findings: list[TrackedFi
         own = by_run[entry.run.id]
         since = muted("Since " if any(each.new for each in own) else "Already present before ")
         origin = div(since, scope.run_link(entry.run, op=op), " ", entry.run.head.subject)
+        if changes := sorted({each.environment_change for each in own if each.environment_change}):
+            cause = div(
+                muted("Since "), wording.some(changes, 3), muted(", found by ", scope.run_number(entry.run.id, "run "))
+            )
+            origin = cause if all(each.environment_change for each in own) else div(origin, cause)
         blocks.append(
             div(origin, *(evidence.block(scope, g, entry.run.id) for g in evidence.grouped(own)), style="card")
         )
     if blocks:
         write(div(heading(name), *blocks, style="stack"))
-
-
-def _benchmarks(scope: Scope, timed: dict[str, list[Benchmark]], cells: dict[str, Cell]) -> None:
-    by_case: dict[str, CaseByDevice] = defaultdict(dict)
-    for device, benchmarks in timed.items():
-        for each in benchmarks:
-            by_case[each.case][device] = each
-
-    right = {device for device, cell in cells.items() if not cell.summary.is_wrong}
-
-    def speedup(row: CaseByDevice, device: str) -> float | None:
-        return row[device].speedup if device in row and device in right else None
-
-    def cell(row: CaseByDevice, device: str) -> Markup:
-        if not (own := row.get(device)):
-            return td(span(symbols.NOT_RUN))
-        if own.launches is not None:
-            figure, caption = wording.count(own.launches, "launch"), f"{wording.size(own.bytes_moved)} moved"
-        else:
-            why_not = "no reference" if device in right else "op not passing"
-            figure = symbols.ratio(value) if (value := speedup(row, device)) else muted(why_not)
-            caption = wording.duration(own.device_us) if own.device_us else ""
-        content = link(current_url(device=device, case=own.case), span(figure), muted(caption))
-        return td(content, css=symbols.heat(speedup(row, device)))
-
-    def first(row: CaseByDevice) -> Benchmark:
-        return next(iter(row.values()))
-
-    def column(device: str) -> Column[CaseByDevice]:
-        return Column(device, lambda row: speedup(row, device), lambda row: cell(row, device), unit="speedup")
-
-    def shape(row: CaseByDevice) -> Markup:
-        own = first(row)
-        if not own.shape:
-            return tag("span", own.case.rpartition("::")[2], title=own.case)
-        test = _test_name(own) if has_several_tests else ""
-        caption = [own.dtype or "", wording.distinction(own.case, alike[_test_name(own), own.shape, own.dtype]), test]
-        return tag("span", wording.shapes(own.shape), " ", muted(joined(caption, ", ")), title=own.case)
-
-    alike = group_values(((_test_name(own), own.shape, own.dtype), own.case) for own in map(first, by_case.values()))
-    has_several_tests = len({test for test, _, _ in alike}) > 1
-
-    columns = [Column("Shape and dtype", lambda row: first(row).case, shape), *map(column, timed)]
-    is_counted = all(cells[device].summary.origin is Origin.INTERPRETED for device in timed)
-    name = "Work by shape and dtype" if is_counted else "Speedup by shape and dtype"
-    caption = "counted in the interpreter, which has no timings" if is_counted else f"compared with {symbols.REFERENCE}"
-    rows = list(by_case.values())
-    table(scope.params, "benchmarks", rows, columns, title=name, caption=caption, style="matrix wide", page_size=15)
-
-
-def _test_name(benchmark: Benchmark) -> str:
-    """A benchmark case's id has the form `file::test[parameters]::call`."""
-    return benchmark.case.rpartition("::")[0].partition("[")[0].rpartition("::")[2]
 
 
 def _over_commits(
@@ -207,8 +165,19 @@ def _over_commits(
                 )
                 empty("This case has no speedup", why_not)
     if any(each.peak_bytes is not None for each in samples):
-        write(div(tag("h3", "Peak memory"), muted("What one call holds at once, without its inputs"), style="heading"))
+        write(div(tag("h3", "Peak memory"), muted(op_benchmarks.WHAT_PEAK_IS), style="heading"))
         charts.peak_memory(scope.library, samples)
+
+
+def _beyond_tests(scope: Scope, cell: Cell) -> None:
+    op, device = cell.summary.op, cell.summary.device
+    if not (entry := scope.run_history.get(cell.accuracy_run or 0)):
+        return
+    checks = {(each.op, each.device): each for each in scope.run_history.outline(entry).checks}
+    (summary,) = scope.run_history.ops(entry.run.id, op=op, device=device)
+    if parts := wording.beyond_tests(checks.get((op, device), OpChecks(op=op, device=device)), summary):
+        write(heading(f"Checks beyond the tests on {device}", muted("in ", scope.run_number(entry.run.id, "run "))))
+        write(notice(*(div(f"{part[0].upper()}{part[1:]}.") for part in parts), tone="plain"))
 
 
 def _cases(scope: Scope, history: OpHistory, cell: Cell) -> None:
@@ -217,7 +186,7 @@ def _cases(scope: Scope, history: OpHistory, cell: Cell) -> None:
 
     def outcome(case: CaseState) -> Markup:
         symbol, tone = OUTCOMES.get(case.outcome, ("✗", "bad"))
-        return colored(f"{symbol} {case.outcome}", tone)
+        return colored(f"{symbol} {case.outcome.replace('-', ' ')}", tone)
 
     columns: list[Column[CaseState]] = [
         Column("Outcome", lambda each: each.outcome, outcome, "tight"),
@@ -225,5 +194,7 @@ def _cases(scope: Scope, history: OpHistory, cell: Cell) -> None:
         Column("Message", lambda each: each.message, lambda each: wording.gist(each.message, 200), "code"),
     ]
     none = "Only the totals are stored" if cell.accuracy_run else "No accuracy test has run on this device"
-    name, caption = f"Accuracy cases on {own.device}", wording.accuracy(own)
+    name = f"{'Cases' if own.origin is Origin.COMPILED else 'Accuracy cases'} on {own.device}"
+    beyond = sum(each.case.startswith((CONFORMANCE, REPLAY)) for each in cases)
+    caption = wording.accuracy(own) + f", and {beyond:,} beyond the tests" * bool(beyond)
     table(scope.params, "cases", cases, columns, title=name, caption=caption, if_empty=none)

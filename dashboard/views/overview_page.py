@@ -36,17 +36,18 @@ def show(scope: Scope) -> None:
     if not state.cells:
         return empty("No op has been measured up to this run", "To run all ops:", "kernelfarm run --ops all")
 
-    trend = scope.overviews.trend(run.id)
-    write(div(*(device_card(scope, device, trend) for device in state.devices), style="cards"))
-    if not run.imported:
-        write(_open_regressions(scope))
-
     # A large library has thousands of old failures. They need a label only if a decision may excuse them.
     may_excuse = any(each.kind is not Excuse.ACCEPTED for each in scope.decisions.in_force)
     tracked = scope.unfixed([*WARNINGS, *(FAILURES if may_excuse else [Kind.MISMATCH])])
     found = [own for each in tracked if (own := each.finding).excuse or own.kind in (*WARNINGS, Kind.MISMATCH)]
     found += [finding for each in scope.regressions for finding in each.findings]
     unfixed = group_values(((each.op, each.device), each) for each in found)
+
+    trend = scope.overviews.trend(run.id)
+    write(div(*(device_card(scope, device, trend, unfixed) for device in state.devices), style="cards"))
+    if not run.imported:
+        write(_open_regressions(scope))
+
     view = scope.params.choice("view", VIEWS, "accuracy")
     dtype, dtypes = dtype_choice(scope) if view == "speedup" else ("", "")
     write(heading("Ops by device", "worst first"))
@@ -60,7 +61,8 @@ def _open_regressions(scope: Scope) -> Markup:
     rows = []
     for each in regressions[:MAX_REGRESSIONS]:
         first, *others = evidence.grouped(each.findings)
-        found = div(evidence.summary(scope, first), muted(f" and {len(others)} more" * bool(others)), style="cut")
+        more = muted(f", and {count(len(others), 'other problem')}" * bool(others))
+        found = div(evidence.summary(scope, first), more, style="cut")
         commit = link(scope.url("regressions", commit=key_of(each)), culprit(each), style="cut")
         rows.append(div(commit, found, style="row"))
     head = colored(f"✗ {count(len(regressions), 'open regression')}", "bad")

@@ -116,7 +116,7 @@ def show(scope: Scope, op: str = "", device: str = "") -> None:
         Column("Commit", lambda each: "the head and the base" if each.job.task.paired else subject_of(each.job)),
         Column("Ops", lambda each: _ops(each.job.task)),
         Column("State", lambda each: failures(each.job) or each.job.state, state),
-        Column("Tries", lambda each: each.tried, tried),
+        Column("Cases run", lambda each: each.tried, tried),
         Column(
             "Log, by worker", lambda each: ", ".join(a.worker for a in attempts.values() if a.job == each.job.id), logs
         ),

@@ -1,13 +1,14 @@
 """The page of one run: its progress, findings and figures, why its ops were selected, and its logs."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from markupsafe import Markup
 
 from dashboard import evidence, symbols
-from dashboard.markup import ago, code, div, heading, joined, link, muted, notice, span, title, toolbar, write
+from dashboard.markup import ago, code, div, folded, heading, joined, link, muted, notice, span, title, toolbar, write
 from dashboard.scope import Scope
 from dashboard.table import Column, download, numeric, paginate, table
 from dashboard.url_params import current_url
@@ -70,10 +71,8 @@ def show(scope: Scope) -> None:
 
     report, all_ops = scope.run_history.outline(entry), scope.run_history.ops(run.id)
     toolchains_page.show_differences(scope, report)
-    for problem in () if run.imported else report.problems[:MAX_NOTES]:
-        write(notice(f"! {problem}"))
-    if report.notes:
-        write(notice(*(div(note) for note in report.notes[:MAX_NOTES]), tone="plain"))
+    _lines([] if run.imported else [f"! {problem}" for problem in report.problems], "warn")
+    _lines(report.notes, "plain")
     named = scope.run_history.named_in_findings(run.id) | {(each.op, each.device) for each in all_ops}
     named |= {(op, device) for device, plan in run.plans.items() for op in plan.reasons}
     op = scope.params.choice("op", {op for op, _ in named if op})
@@ -108,6 +107,12 @@ def show(scope: Scope) -> None:
         _why(scope, op, device)
         run_jobs.time_spent(scope, [each for each in report.time_spent if device in ("", each.device)])
         run_jobs.show(scope, op, device)
+
+
+def _lines(lines: Sequence[str], tone: str) -> None:
+    more = folded(f"{len(lines) - MAX_NOTES:,} more", *map(div, lines[MAX_NOTES:MAX_FINDINGS]))
+    if lines:
+        write(notice(*map(div, lines[:MAX_NOTES]), more if lines[MAX_NOTES:] else "", tone=tone))
 
 
 def _navigation(scope: Scope) -> Markup:
@@ -152,16 +157,21 @@ def _ops(scope: Scope, ops: list[OpSummary]) -> None:
     def name(each: OpSummary) -> Markup:
         return link(scope.url("op", run=scope.run.id, op=each.op, device=each.device), each.op, style="name")
 
+    def mismatches(each: OpSummary) -> int:
+        return found.get((each.op, each.device), 0)
+
+    found = scope.run_history.mismatches(scope.run.id)
     columns: list[Column[OpSummary]] = [
         Column("Op", lambda each: each.op, name),
         Column(
             "Device", lambda each: each.device, lambda each: span(each.device, " ", symbols.origin_badge(each.origin))
         ),
-        Column("Accuracy", wording.accuracy, symbols.accuracy),
+        Column("Accuracy", wording.accuracy, lambda each: symbols.accuracy(each, mismatches(each))),
         Column("Speedup", lambda each: each.speedup, lambda each: symbols.speedup(each, each.speedup)),
         Column("Op coverage", symbols.covered, lambda each: symbols.coverage(each.executed, each.statements)),
     ]
-    rows = sorted(ops, key=lambda each: (not (each.is_wrong or each.mismatching), each.op, each.device))
+    rows = sorted(ops, key=lambda each: (not symbols.is_unreached(each), each.op, each.device))
+    rows.sort(key=lambda each: not (each.is_wrong or mismatches(each)))
     table(scope.params, "ops", rows, columns, title="Ops", caption="failing first", if_empty="No op ran", page_size=12)
 
 
@@ -171,6 +181,10 @@ def _benchmarks(scope: Scope, ops: list[str], device: str) -> None:
     timed = [each for each in found if each.device_us]
     timed.sort(key=lambda each: (each.standing is not Standing.SLOWER, -(each.change or 0)))
 
+    def memory(each: Benchmark) -> Markup:
+        own, reference = symbols.memory(each)
+        return span(own, div(muted(reference)))
+
     columns: list[Column[Benchmark]] = [
         Column("Case", lambda each: each.case, style="code"),
         Column("Device", lambda each: each.device),
@@ -178,6 +192,8 @@ def _benchmarks(scope: Scope, ops: list[str], device: str) -> None:
         numeric("Speedup", lambda each: each.speedup, symbols.ratio),
         Column("Compared with the base", lambda each: wording.standing(each.standing, each.change, each.interval)),
     ]
+    if any(each.peak_bytes is not None for each in timed):
+        columns.append(Column("Peak memory", lambda each: each.peak_bytes, memory, "number", "bytes"))
     if timed:
         caption = f"Slowdowns come first. A speedup compares the op with {symbols.REFERENCE}."
         table(scope.params, "benchmarks", timed, columns, title="Benchmarks", caption=caption, page_size=8)

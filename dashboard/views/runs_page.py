@@ -13,6 +13,13 @@ from results.queries.farm_health import stalled_runs
 from results.queries.run_history import MAX_NUMBER, ListedRun
 
 VIEWS = {"list": "All runs", "commits": "Compare commits", "devices": "Compare devices", "toolchains": "Toolchains"}
+SUBTITLES = {
+    "list": "All runs, newest first.",
+    "commits": "What changed between two commits, as release notes.",
+    "devices": "The ops that differ between two devices.",
+    "toolchains": "Runs that judged a commit under two toolchains, newest first.",
+}
+COMPARISONS = {"commits": compare_page.commits, "devices": compare_page.devices, "toolchains": toolchains_page.show}
 RUNS_PER_PAGE = 30
 REFRESH_SECONDS = 3
 
@@ -20,14 +27,12 @@ REFRESH_SECONDS = 3
 def show(scope: Scope) -> None:
     if scope.params.text("run") == str(scope.run.id):
         return run_page.show(scope)
-    title("Runs", f"All runs of {scope.library}, newest first.")
     view = scope.params.choice("view", VIEWS, "list")
+    title("Runs", SUBTITLES[view])
     choice = pills("view", VIEWS, view, a=None, b=None, find=None, before=None)
     if view != "list":
         write(choice)
-        return {"commits": compare_page.commits, "devices": compare_page.devices, "toolchains": toolchains_page.show}[
-            view
-        ](scope)
+        return COMPARISONS[view](scope)
     _refresh_on_change(scope, (scope.run_history.activity(), scope.stalled))
     with toolbar():
         write(choice)

@@ -31,7 +31,7 @@ def show(scope: Scope) -> None:
         why = "The interpreter checks results, but has no timings. " * is_interpreted
         advice = f"{why}Run the benchmarks on a card, or import results that were measured on one."
         return empty("No speedup has been measured", advice, "kernelfarm run --ops all\nkernelfarm import FILE")
-    names = [each.device for each in state.devices]
+    names = [each.device for each in state.devices if each.origin is not Origin.COMPILED]
     only = scope.params.choice("device", names)
     dtype, control = dtype_choice(scope)
     with toolbar("bottom"):
@@ -52,7 +52,8 @@ def show(scope: Scope) -> None:
         else:
             empty("No op has a speedup on this device" + (f" in {dtype}" if dtype else ""))
     with right:
-        _devices(scope, [each for each in state.devices if only in ("", each.device)], timed, left_out, target)
+        shown = [each for each in state.devices if each.device in ([only] if only else names)]
+        _devices(scope, shown, timed, left_out, target)
 
     left, right = st.columns(2, gap="large")
     with left:

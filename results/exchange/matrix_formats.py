@@ -28,7 +28,11 @@ LEGEND = {
     Support.COMPILES: ("◇", "plain", "the kernels that its tests launch compile for the target; nothing was run"),
     Support.DOES_NOT_COMPILE: ("✗", "bad", "the library does not import, or a kernel does not compile or fit"),
     Support.UNSUPPORTED: ("⊘", "plain", "the device lacks the dtype"),
-    Support.NOT_MEASURED: ("–", "plain", "it has no test there, or its tests were skipped or gave no result"),
+    Support.NOT_MEASURED: (
+        "–",
+        "plain",
+        "it has no test there, or its tests were skipped, not reached or gave no result",
+    ),
 }
 ORIGINS = {
     Origin.INTERPRETED: "Interpreted results come from Triton's interpreter on a CPU, not from a card.",

@@ -1,6 +1,6 @@
 """Reads a library's support matrix at one commit, and what differs between two commits or two devices."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -84,15 +84,18 @@ class SupportQueries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def matrix(self, run: Run, *, is_named: bool) -> SupportMatrix:
-        """Includes all imported results, as the overview does, or with `is_named` none that are of another commit."""
+    def matrix(self, run: Run, *, is_named: bool, only: Collection[str] = ()) -> SupportMatrix:
+        """Includes all imported results, as the overview does, or with `is_named` none that are of another commit.
+
+        Naming some devices as `only` saves the time to build the others' rows.
+        """
         imports = [each for each in self._imports(run) if not (is_named and each.head.sha) or _is_same(each, run)]
         figures = self._figures(run, imports)
         used = {row[2][0] for own in figures.rows.values() for row in own.values() if row[2]}
         with self._database.read() as connection:
             query = select(runs.c.id, runs.c.request).where(is_among(connection, runs.c.id, [*used]))
             ages = {row.id: _age(run_of(row), run) for row in connection.execute(query)}
-        names, rows = figures.devices, []
+        names, rows = [name for name in figures.devices if not only or name in only], []
         for op in sorted(set().union(*figures.rows.values())):
             rows += with_gaps(op, {name: figures.support(op, name, ages) for name in names})
         is_of_one_commit = is_named or not run.imported or all(_is_same(each, run) for each in imports)
@@ -116,7 +119,8 @@ class SupportQueries:
         for op in (op for op in ops if _inputs(figures, op, a) != _inputs(figures, op, b)):
             rows = with_gaps(op, {name: figures.support(op, name, {}) for name in (a, b)})
             first, second = ([row for row in rows if row.device == name] for name in (a, b))
-            support |= {op: (first, second)} if differences(first, second) else {}
+            if differences(first, second):
+                support[op] = first, second
         cells = cells_of({name: figures.rows[name] for name in (a, b)})
         both = (op for op in ops if (op, a) in cells and (op, b) in cells)
         return TwoDevices(support=support, summaries={op: (cells[op, a].summary, cells[op, b].summary) for op in both})

@@ -174,6 +174,7 @@ FINDING_KINDS = {
         is_fixed=_compiles_well,
         is_warning=True,
         hides_others=False,
+        listing=("Register spills", "kernels that newly spill on a compile-only device, which may slow them down"),
     ),
     Kind.WEAK_TEST: FindingKind(
         title="Weak test",

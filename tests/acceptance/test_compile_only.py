@@ -246,6 +246,11 @@ def test_the_dashboard_says_compiles(report):
         assert cells["narrow"][:2] == ["◇ compiles in 1 case", "✗ does not compile in 1 of 1 case compile error"]
         assert cells["reading"] == ["⊘ not reached"] * 3
         assert "pass" not in "".join(page.locator(".kf-cards, [aria-label=ops]").all_inner_texts())
+        sees(page, "15 ops, 4 not compiling, 3 not reached", ".kf-card")
+        go(page, page="overview", hide="healthy", run=report.run.id)
+        assert [row["10 ops"] for row in rows(page, "ops")][-3:] == ["guessing", "reading", "unknown_query"]
+        go(page, page="regressions", run=report.run.id)
+        assert ("center", SM80) in [(row["Op"], row["Device"]) for row in rows(page, "spill")]
         go(page, page="matrix", run=report.run.id)
         narrow = next(row for row in rows(page, "support") if "narrow" in row.values())
         assert [narrow[f"{device} (compiled)"].strip() for device in (SM80, SM90)] == [
@@ -253,7 +258,7 @@ def test_the_dashboard_says_compiles(report):
             "◇ compiles",
         ]
         go(page, page="op", op="reading", run=report.run.id)
-        assert rows(page, "cases")[0]["Outcome"] == "⊘ not-reached"
+        assert rows(page, "cases")[0]["Outcome"] == "⊘ not reached"
 
 
 def test_a_fix_closes_the_finding(planted, farm, report):

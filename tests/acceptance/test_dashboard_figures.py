@@ -25,7 +25,7 @@ from results.model.tasks import Task
 from results.queries.run_history import RunHistory
 from results.store.job_store import JobStore
 from results.store.run_store import RunStore
-from results.wording import percent
+from results.wording import percent, size
 from tests.browser import DESKTOP, browsing, downloaded, follow, go, rows, sees
 from tests.integration.test_exchange import REAL
 from tests.records import run
@@ -155,11 +155,36 @@ def test_a_run_of_all_ops_still_says_why_each_was_selected(site, page):
 def test_a_mismatch_and_a_fallback_are_named_and_never_shown_as_a_plain_pass(page, recorded):
     report = recorded("Skip addr_", page="runs")
     (wrong,) = (op for op in report["ops"] if op["mismatching"])
-    assert rows(page, "ops")[0]["Accuracy"] == f"✗ {wrong['mismatching']} mismatches, {wrong['passed']} passed"
+    text = f"✗ {len(report['findings'])} mismatches, {wrong['passed']} passed"
+    assert rows(page, "ops")[0]["Accuracy"] == text
     recorded("Skip addr_", page="overview")
     shown = {row["6 ops"]: row["nvidia"] for row in rows(page, "ops")}
-    assert "mismatch" in shown["addr_"] and "falls back to torch" in shown["logit"]
+    assert shown["addr_"].startswith(text) and "falls back to torch" in shown["logit"]
+    sees(page, "6 ops, 1 not passing", ".kf-card-foot")
     expect(page.get_by_text(re.compile("lost.test"))).to_have_count(0)
+    recorded("Skip addr_", page="op", op="addr_")
+    sees(page, text, ".kf-facts")
+    cases = wrong["conforming"] + wrong["mismatching"]
+    sees(page, f"Conformance: {wrong['conforming']} of {cases} cases agree.", ".kf-notice")
+    sees(page, f"{wrong['passed']} passed, and {len(downloaded(page, 'cases')) - wrong['passed']} beyond the tests")
+
+
+def test_peak_memory_is_shown_beside_the_references_and_over_commits(page):
+    report = stored_report(2)
+    op, device = report["ops"][0]["op"], "card-b"
+    own = {each["case"]: each for each in report["benchmarks"] if (each["op"], each["device"]) == (op, device)}
+    texts = [f"{size(each['peak_bytes'])}reference {size(each['reference_peak_bytes'])}" for each in own.values()]
+    go(page, page="runs", library=LIBRARY, run=2, op=op, device=device)
+    assert [row["Peak memory"] for row in rows(page, "benchmarks")] == texts[:8]
+
+    case, last = list(own.items())[-1]
+    go(page, page="op", library=LIBRARY, run=2, op=op, device=device, case=case)
+    assert [row[device] for row in rows(page, "memory")] == texts
+    sees(page, "reference", ".st-key-chart-memory .legend")
+    assert {name: trace["y"] for name, trace in plotted(page, "memory")["traces"].items()} == {
+        "op": [last["peak_bytes"] / 2**20] * 2,
+        "reference": [last["reference_peak_bytes"] / 2**20] * 2,
+    }
 
 
 def test_the_coverage_of_files_is_that_of_the_json_and_its_other_measure_is_explained(page, recorded):
@@ -300,6 +325,9 @@ def test_no_column_is_cut_on_a_laptop_and_a_phone_has_room_for_the_page(page, re
     go(page, page="runs", library=RECORDED_LIBRARY)
     assert page.locator(".st-key-top").bounding_box()["height"] < 0.15 * PHONE["height"]
     assert set(page.locator(".kf-hash").evaluate_all("all => all.map(each => each.getClientRects().length)")) == {1}
+    for view in ("regressions", "runs"):  # Their tables have up to eight columns.
+        recorded("Skip addr_", page=view)
+        assert page.locator(".kf-scroll").evaluate_all("all => all.filter(e => e.scrollWidth > e.clientWidth)") == []
 
 
 def test_a_path_opens_its_page_or_says_that_there_is_none(site, page):
