@@ -7,11 +7,14 @@ import subprocess
 import pytest
 
 from farm.config.home import open_store
+from farm.server.dashboard_process import local_dashboard
 from results.model.cases import CONFORMANCE
 from results.queries.op_history import OpHistory
 from results.wording import covered
+from tests.browser import browsing, go, rows, sees
 from tests.library import Library, still_open
 from tests.one_job import PYTHON
+from tests.services import free_port
 
 SETTINGS = '[conformance]\nmodule = "mylib"\nops = { raise_to = "pow.Scalar" }'
 OPS = """
@@ -290,6 +293,20 @@ def test_the_report_says_what_spot_checks_covered_and_what_the_budget_left_out(c
     assert re.search(r"conformance: (\d+) of \1 samples agree", lines["abs"])
     assert re.search(r"samples agree, \d+ cases unfinished for time", lines["amax"])
     assert any(re.search("`conformance.seconds` left out .*further samples of .*amax", note) for note in report.notes)
+
+
+def test_the_dashboard_shows_what_spot_checks_covered_and_found(changed):
+    _, report = changed
+    (checks,) = (each for each in report.checks if each.op == "abs")
+    with local_dashboard(free_port()) as served, browsing() as page:
+        page.goto(f"{served.url}/?page=runs&run={report.run.id}")
+        sees(page, f"conformance: {checks.samples_agreeing} of", ".kf-notice")
+        shown = {row["Op"]: row["Accuracy"] for row in rows(page, "ops")}
+        assert shown["neg"].startswith("✗ 1 mismatch, ") and shown["abs"].startswith("✓")
+        go(page, page="op", op="abs", run=report.run.id)
+        sees(page, f"Conformance: {checks.samples_agreeing} of {checks.samples_agreeing} samples agree", ".kf-notice")
+        go(page, page="op", op="neg", run=report.run.id)
+        sees(page, shown["neg"], ".kf-facts")
 
 
 def test_the_scripts_for_a_block_edge_and_a_gradient_fail_only_on_the_head(changed, tmp_path):

@@ -22,7 +22,15 @@ from results.model.support import Age, MatrixDevice, Support, SupportMatrix
 from results.rules.changes import OpAt, changes_of
 from results.rules.line_coverage import CommitSource
 from results.rules.pass_evidence import dtype_of
-from results.rules.support import dtype_of_finding, filtered, is_uncounted_failure, overall, support_rows, with_gaps
+from results.rules.support import (
+    differences,
+    dtype_of_finding,
+    filtered,
+    is_uncounted_failure,
+    overall,
+    support_rows,
+    with_gaps,
+)
 from results.rules.verdict import judge
 from tests.records import OUTCOMES, case, commit, comparison, run
 
@@ -196,3 +204,17 @@ def test_a_passing_commit_does_not_hide_an_open_regression_or_the_interpreter_fr
     clean, burdened = (verdict_badge("main", Verdict.PASS, n, [Origin.INTERPRETED]) for n in (0, 2))
     assert (clean.label, clean.value, burdened.value) == ("main (interpreted)", "pass", "pass, 2 open regressions")
     assert clean.colour != burdened.colour
+
+
+@pytest.mark.parametrize(
+    ("on_a_card", "compiling", "states"),
+    [
+        ({}, {"compiled": 2}, set()),
+        ({"failed": 1}, {"compiled": 2}, {"wrong", "compiles"}),
+        ({}, {"failed": 2}, {"passes", "does-not-compile"}),
+        ({}, {"skipped": 2}, {"passes", "not-measured"}),
+    ],
+)
+def test_a_compile_only_device_differs_from_a_card_unless_it_compiles_what_passes(on_a_card, compiling, states):
+    compiled = support_rows(summary("compile-sm80", origin=Origin.COMPILED, passed=0, **compiling), {"": compiling})
+    assert differences(support_rows(summary(**on_a_card), None), compiled) == states
