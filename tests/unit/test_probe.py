@@ -106,7 +106,7 @@ def test_the_probe_imports_only_what_a_library_has_and_parses_as_python_3_10(fil
 
 
 def test_the_protocol_needs_only_the_standard_library():
-    subprocess.run([sys.executable, "-I", "-S", PROBE / "protocol.py"], check=True)
+    subprocess.run([sys.executable, "-E", "-S", "-c", "import probe.protocol"], cwd=PROBE.parent, check=True)
 
 
 def test_nested_records_survive_the_pipe_and_users_keys_stay_data():
