@@ -39,6 +39,7 @@ from results.rules.timing_comparison import paired_tests
 
 CHECKOUT = Path(__file__).parents[2]
 CASES = "kernels/sampled/test_sampled.py"
+FORKS_STEP = 4  # Forks time only every fourth case, since what matters there is the number of parents.
 PARTS = ("samples", "forks", "edits", "flaggems")
 
 
@@ -104,7 +105,7 @@ def sample(
         first = run(Task(kind=JobKind.PERFORMANCE))
         if not first.measurements or any(each.outcome.is_bad for each in first.tries):
             raise JobFault(f"the cases did not all run:\n{runner.log()[-4000:]}")
-        timed = tuple(paired_tests((each, each) for each in first.measurements))
+        timed = tuple(paired_tests((each, each) for each in first.measurements[:: FORKS_STEP if forks else 1]))
         task = Task(kind=JobKind.PERFORMANCE, paired=True, timed=timed, rounds=(processes + 1) // 2, look=1)
         tasks = [replace(task, rounds=LOOKS[0], look=0)] * (task.rounds // LOOKS[0]) if forks else [task]
         by_job = [run(each).pairs for each in tasks]

@@ -228,9 +228,10 @@ def main() -> None:
         data = json.loads(options.file.read_text())
         is_collected = isinstance(data, dict) and bool(data.keys() & {"samples", "edits"})
         samples = data.get("samples") if is_collected else data
-        times = None if samples is None else read_times(samples, options.clocks.split(","), options.half)
-        if times and is_collected and "forks" in data:
-            times = replace(times, forks=read_times(data["forks"], options.clocks.split(","), "both"))
+        clocks, forks = options.clocks.split(","), data.get("forks") if is_collected else None
+        times = None if samples is None else read_times(samples, clocks, options.half)
+        forked = times and forks and read_times({key: samples[key] for key in forks}, clocks, options.half)
+        forked = forked and replace(forked, forks=read_times(forks, clocks, "both"))
     except (OSError, TypeError, ValueError) as error:
         sys.exit(f"error: {options.file}: {error}")
     if is_collected and times:
@@ -240,6 +241,9 @@ def main() -> None:
         )
     if times:
         print_rates(times, options.runs)
+    if forked:
+        print("\nWith the first look's times from forks:")
+        print_rates(forked, options.runs)
     if is_collected and "edits" in data:
         print_edits(data["edits"])
 

@@ -85,7 +85,9 @@ class TemplateServer(ForkServer):
         own = self.request
         if wanted.record_lines > own.record_lines or wanted.record_margins > own.record_margins:
             return False
-        if wanted.conformance:  # Spot checks need only the library, whatever test files and options came with it.
+        # Spot checks need only the library, whatever test files and options came with it. So do replays on a base that
+        # has no test of their ops.
+        if wanted.conformance or (wanted.calls and wanted.is_baseline and own.import_only):
             return _session(replace(wanted, arguments=own.arguments)) == _session(own)
         # A retry names its cases and their files, so it does no harm that more files have been imported.
         has_files = names_cases and all(
