@@ -40,6 +40,7 @@ def test_what_is_collected_can_be_analysed(library, tmp_path, home, monkeypatch,
     settings = Settings(name="mylib", source=("mylib",), tests=("tests",), benchmarks=("speed",))
     data = collect.sample(cpu_slot(), copy, settings, 8, tmp_path / "worker")
     assert [len(processes) for processes in data["samples"].values()] == [8]
+    data["forks"] = collect.sample(cpu_slot(), copy, settings, 8, tmp_path / "worker", forks=True)["samples"]
 
     slow = "import time; time.sleep(0.005); return"
     edit = edits.Edit(name="a nap", op="negate", file="mylib/negate.py", old="return", new=slow, slows="device")
@@ -47,6 +48,7 @@ def test_what_is_collected_can_be_analysed(library, tmp_path, home, monkeypatch,
     (tmp_path / "times.json").write_text(json.dumps(data))
     output = run_rates(monkeypatch, capsys, tmp_path / "times.json", "--runs", 2)
     assert all(text in output for text in ("Same code in 1 of 1 cases", "| Kernelfarm |", "| a nap | yes | regressed"))
+    assert "| Kernelfarm |" in output.partition("from forks")[2]
 
 
 def test_a_file_without_the_clock_is_refused(tmp_path, monkeypatch, capsys):
