@@ -65,7 +65,7 @@ def sample(library: Path, size: int) -> list[str]:
     files = {file.stem.removeprefix("test_"): file for file in sorted(library.glob("tests/test_*.py"))}
     ops = [op for op, file in files.items() if f"pytest.mark.{op}\n" in file.read_text()]
     random.Random(0).shuffle(ops)
-    return ops[:size]
+    return [op for op in ops[:size] if op != "svd"]  # Each of its kernels takes minutes to compile.
 
 
 def is_confirmed(finding: dict[str, Any], python: str, scratch: Path) -> bool:

@@ -16,39 +16,31 @@ from benchmarks.compiling import git, timed_run
 SM80, SM90, GFX942 = "compile-sm80", "compile-sm90", "compile-gfx942"
 NEW_OPS = ("1ed901cf7", "89bbcf918")  # They add _conj_copy and logit_backward.
 FILE = "src/flag_gems/ops/logit_backward.py"
-LOGGER = "logger = logging.getLogger(__name__)\n"
-LARGE_BLOCK = """
+KERNEL = """
+
+from triton.language.extra import libdevice
+
 
 @triton.jit
-def staged(ptr, DEPTH: tl.constexpr):
-    rows, inner, columns = tl.arange(0, 64)[:, None], tl.arange(0, DEPTH), tl.arange(0, 16)[None, :]
-    left, right = tl.load(ptr + rows * DEPTH + inner[None, :]), tl.load(ptr + inner[:, None] * 16 + columns)
-    tl.store(ptr + rows * 16 + columns, tl.dot(left, right))
+def planted(ptr):
+    {}
 """
-NARROWING = """
-
-@triton.jit
-def staged(ptr, DEPTH: tl.constexpr):
-    tl.store(ptr, tl.load(ptr).to(tl.float8e4nv).to(tl.float32))
-"""
-LAUNCH = "    staged[(1,)](torch.empty(2**15, device=grad_output.device), 512, num_warps=16)\n"
-# What is added to the op's file, and the targets that must report it.
+LAUNCH = "    planted[(1,)](torch.empty(2**15, device=grad_output.device), num_warps=16)\n"
+LARGE_BLOCK = """rows, inner, columns = tl.arange(0, 64)[:, None], tl.arange(0, 512), tl.arange(0, 16)[None, :]
+    left, right = tl.load(ptr + rows * 512 + inner[None, :]), tl.load(ptr + inner[:, None] * 16 + columns)
+    tl.store(ptr + rows * 16 + columns, tl.dot(left, right))"""
+# The body of a kernel that the op also launches, and the targets that must report it.
 PLANTED = {
-    "a function that AMD's libdevice lacks": (
-        "from flag_gems.utils import tl_extra_shim\nroot = tl_extra_shim.rcbrt\n",
-        {GFX942},
-    ),
-    "an fp8 type that sm80 lacks": (NARROWING, {SM80}),
+    "a function that AMD lacks": ("tl.store(ptr, libdevice.rcbrt(tl.load(ptr)))", {GFX942}),
+    "an fp8 type that sm80 lacks": ("tl.store(ptr, tl.load(ptr).to(tl.float8e4nv).to(tl.float32))", {SM80}),
     "a block too large for 64 KiB of shared memory": (LARGE_BLOCK, {GFX942}),
 }
 
 
-def plant(library: Path, title: str, code: str) -> None:
+def plant(library: Path, title: str, body: str) -> None:
     git(library, "checkout", "--quiet", "--detach", NEW_OPS[-1])
-    lines = (library / FILE).read_text().splitlines(keepends=True)
-    if "staged" in code:
-        lines.insert(1 + next(n for n, line in enumerate(lines) if "logger.debug" in line), LAUNCH)
-    (library / FILE).write_text("".join(lines).replace(LOGGER, LOGGER + code))
+    before, call, after = (library / FILE).read_text().partition("    return _logit_backward_impl(")
+    (library / FILE).write_text(before + LAUNCH + call + after + KERNEL.format(body))
     git(library, "commit", "--quiet", "--all", "--message", f"Plant {title}")
 
 
@@ -71,8 +63,8 @@ def main() -> None:
             return found.keys() == wanted and report["verdict"] == ("regressed" if wanted else "pass")
 
         results = [is_right(commit, commit, set()) for commit in NEW_OPS]
-        for title, (code, wanted) in PLANTED.items():
-            plant(library, title, code)
+        for title, (body, wanted) in PLANTED.items():
+            plant(library, title, body)
             results.append(is_right(title, "HEAD", wanted))
     sys.exit(not all(results))
 
