@@ -15,7 +15,7 @@ from .collection import SUBTEST, Collection
 from .compile_helpers import CompileClock
 from .device import synchronize
 from .events import describe_error, failure, send, shorten
-from .failures import cause_of, inner_compiler_error
+from .failures import cause_of, inner_compiler_error, with_mlir_diagnostic
 from .identity import ADDRESS, abridged, canonical, numbered
 from .lacking_dtypes import dtypes_in, looped_dtypes, uses_bfloat16, with_bfloat16_note
 from .line_recorder import LineRecorder
@@ -175,6 +175,7 @@ class CaseReporter:
             if report.failed or report.outcome == "rerun":
                 crash = getattr(report.longrepr, "reprcrash", None)
                 message = crash.message + report.inner_error if crash else report.longreprtext
+                message = with_mlir_diagnostic(message, report.capstderr)
                 if report.lacking:
                     message = f"{self._has_no(report.lacking)}, and the test's loop failed there: {message}"
                     return CaseEnded(case, "unsupported", shorten(message, root=self._library.root))

@@ -13,6 +13,9 @@ WRONG_CALL = re.compile(
 )
 # The messages of pytest and unittest when an expected exception is missing, or has a different text.
 NOT_RAISED = re.compile(r'DID NOT (RAISE|WARN)|Regex pattern.* did not match|\w+ not raised|".*" does not match "')
+PASS_FAILED = "RuntimeError: PassManager::run failed"
+MLIR_ERROR = re.compile(r"\berror: (?!Failures have been detected)(.+)|(Assertion `.+' failed)")
+MLIR_PASS = re.compile(r"Pipeline failed while executing \[`(\w+)`")
 
 
 def cause_of(error: BaseException, is_source: Callable[[str], bool], *, launched: bool) -> str:
@@ -47,6 +50,16 @@ def inner_compiler_error(error: BaseException) -> str:
         inner = inner.__cause__
     message = getattr(inner, "error_message", None)
     return f"\n{message}" if message and inner is not error else ""
+
+
+def with_mlir_diagnostic(message: str, stderr: str) -> str:
+    """Says why a pass of the compiler failed. MLIR prints that, and Triton's exception is the same for every reason."""
+    if not message.startswith(PASS_FAILED):
+        return message
+    if name := MLIR_PASS.search(stderr):
+        message = message.replace(PASS_FAILED, f"{PASS_FAILED} in {name[1]}", 1)
+    found = MLIR_ERROR.search(stderr)
+    return f"{(found[1] or found[2])[:400]}\n{message}" if found else message
 
 
 def _text_of(error: BaseException) -> str:

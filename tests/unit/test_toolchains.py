@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from jobs.probe.failures import PASS_FAILED, with_mlir_diagnostic
 from jobs.processes.toolchain import describe
 from jobs.workspaces.caches import Caches
 from jobs.workspaces.workspace import Workspace
@@ -107,6 +108,25 @@ def groups(*messages, kind=Kind.FAILURE):
 )
 def test_failures_share_a_cause_if_their_errors_differ_only_in_place_and_size(messages, expected):
     assert groups(*messages) == expected
+
+
+@pytest.mark.parametrize(
+    ("printed", "reason"),
+    [
+        ("python: Pointers.cpp:14: void run(): Assertion `a == b' failed.", "Assertion `a == b' failed"),
+        ("/lib/ops.py:7:4: error: failed to legalize operation 'tt.dot'", "failed to legalize operation 'tt.dot'"),
+    ],
+)
+def test_a_failed_compiler_pass_is_explained_by_what_mlir_printed(printed, reason):
+    stderr = (
+        f"{printed}\n/lib/ops.py:9:0: error: Failures have been detected while processing an MLIR pass pipeline\n"
+        "/lib/ops.py:9:0: note: Pipeline failed while executing [`Lowering` on 'tt.func' operation: @kernel]"
+    )
+    assert (
+        with_mlir_diagnostic(f"{PASS_FAILED}\nin kernel", stderr) == f"{reason}\n{PASS_FAILED} in Lowering\nin kernel"
+    )
+    assert with_mlir_diagnostic("ValueError: other", stderr) == "ValueError: other"
+    assert with_mlir_diagnostic(PASS_FAILED, "") == PASS_FAILED
 
 
 def test_crashes_of_different_ops_are_not_taken_for_one_cause():

@@ -17,6 +17,7 @@ from ..collection import Collection
 from ..comparators import ComparatorFinder
 from ..compile_helpers import CompileClock
 from ..events import describe_error, failure, send, shorten
+from ..failures import with_mlir_diagnostic
 from ..launches import watching_launches
 from ..library_imports import LibraryImports
 from ..protocol import SHARED_CACHE_PATH, CaseEnded, ProbeCase, PytestRequest
@@ -113,7 +114,7 @@ class CompileReporter(CaseReporter):
             return ending
         for error in self._errors if ending.outcome not in NOT_RUN and not Unreachable.raised else ():
             if message := compile_error(error, self.is_source):
-                message = message.replace(f"{SHARED_CACHE_PATH}/", "")
+                message = with_mlir_diagnostic(message, reports[-1].capstderr).replace(f"{SHARED_CACHE_PATH}/", "")
                 script = script_for(error, driver.active.get_current_target(), self._shared_memory)
                 script = script if len(script) <= MAX_SCRIPT else ""
                 return replace(failure(case, message, "", root, COMPILE), detail=script, kernels=kernels)
