@@ -198,7 +198,8 @@ def test_it():
 @pytest.fixture(scope="module")
 def planted(farm, tmp_path_factory):
     """One commit adds all of these ops. `huge` is small, as the interpreter would take hours for 2**31 elements."""
-    library = with_replays(Library(tmp_path_factory.mktemp("planted") / "library"), "replay = { huge = 200, ops = 50 }")
+    settings = "replay = { huge = 200, ops = 50, seconds = 600 }"  # A busy machine must not use up the time.
+    library = with_replays(Library(tmp_path_factory.mktemp("planted") / "library"), settings)
     library.commit()
     for op, body in ({op: body for op, (body, _) in FAULTS.items()} | HONEST).items():
         add_op(library, op, body)
