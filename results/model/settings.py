@@ -114,7 +114,7 @@ def selection_entries(settings: Settings) -> set[str]:
     conformance = settings.conformance or Conformance(when="never")
     unchecked = (_unchecked_entry(op) for op, names in conformance.ops if not names)
     ignored = {*map(ignore_entry, settings.ignore), *map(ignore_ops_entry, settings.ignore_ops)}
-    return {*ignored, _when_entry(conformance), *unchecked, *replay_entries(settings)}
+    return {*ignored, _when_entry(conformance), _seconds_entry(conformance), *unchecked, *replay_entries(settings)}
 
 
 def replay_entries(settings: Settings) -> dict[str, tuple[str, ...]]:
@@ -139,10 +139,16 @@ def fewer_conformance_checks(before: Settings, after: Settings) -> Iterator[tupl
         yield _when_entry(now), ()
     elif then.when != "never":
         yield from ((_unchecked_entry(op), (op,)) for op, names in set(now.ops) - set(then.ops) if not names)
+        if now.when == then.when == "changes" and now.seconds < then.seconds:
+            yield _seconds_entry(now), ()
 
 
 def _when_entry(conformance: Conformance) -> str:
     return f'conformance.when = "{conformance.when}"'
+
+
+def _seconds_entry(conformance: Conformance) -> str:
+    return f"conformance.seconds = {conformance.seconds:g}"
 
 
 def _unchecked_entry(op: str) -> str:

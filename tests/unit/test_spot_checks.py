@@ -17,7 +17,7 @@ from results.model.job_kinds import JobKind
 from results.model.job_results import Results
 from results.model.plans import Plan
 from results.model.runs import Comparison, Job, JobState, Side, Suite
-from results.model.settings import Conformance, Settings
+from results.model.settings import Conformance, Settings, fewer_conformance_checks
 from results.model.tasks import Task
 from results.rules.spot_checks import SpotChecks, budgets_of
 from tests import stand_in_driver
@@ -55,6 +55,20 @@ def test_a_runs_budget_favours_changed_ops_and_does_not_depend_on_how_it_is_spli
     assert budgets(whole) == {"c": 1, "a": 0.25, "b": 0.25, "d": 0.25, "e": 0.25}
     assert budgets(whole, ops=("a", "h")) | budgets(whole, without=("a", "h")) == budgets(whole)
     assert budgets(whole, Side.BASE) == budgets(whole, shard=1, shards=2) == {}
+
+
+@pytest.mark.parametrize(
+    ("table", "entries"),
+    [
+        ({"seconds": 0.1}, ["conformance.seconds = 0.1"]),
+        ({"when": "sweeps"}, ['conformance.when = "sweeps"']),
+        ({"seconds": 3}, []),
+        ({"when": "always", "seconds": 0.1}, []),
+    ],
+)
+def test_a_commit_cannot_cut_the_checks_unnoticed(table, entries):
+    before, after = (with_conformance("c", **each).settings for each in ({}, table))
+    assert [entry for entry, _ in fewer_conformance_checks(before, after)] == entries
 
 
 def test_a_compile_only_device_gets_no_spot_checks():
