@@ -195,7 +195,7 @@ class SpotChecks:
     def notes(self) -> Iterator[str]:
         device = self._comparison.device
         if self._error and self._due:
-            yield f"On {device}, conformance checks could not start: {gist(self._error, 200)}"
+            yield f"On {device}, conformance checks stopped with an error: {gist(self._error, 200)}"
         left = [f"the ops {some(ops)}"] if (ops := self._due[len(self._budgets) :]) else []
         unfinished = {_part(each.case) for each in self._head if _sample(each) == ALL_SAMPLES}
         reached = {_part(each.case) for each in self._head if _sample(each) != ALL_SAMPLES}

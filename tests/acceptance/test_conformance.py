@@ -350,3 +350,13 @@ def test_spot_checks_of_a_new_op_import_each_side_once_and_are_not_blamed_for_wh
     report = library.judge(farm, ops="sqrt")
     assert report.verdict == "pass" and case_of("sqrt", "nan") in {each.case for each in report.findings}
     assert sorted((tmp_path / "imports").read_text().split()) == ["base", "tree"]
+
+
+def test_an_error_of_the_checks_themselves_is_a_note_and_the_other_checks_go_on(library, farm):
+    breaking = (
+        "import os, torch\ntorch.Tensor.uniform_ = torch.linspace = None\n"  # Block edges and gradients use these.
+    )
+    with_ops(library, ["neg"]).edit("mylib/ops.py", "import os, torch\n", breaking).commit()
+    report = library.judge(farm, ops="neg")
+    assert report.verdict == "pass" and re.search(r"conformance: (\d+) of \1 samples agree", covered(report)[0])
+    assert any("conformance checks stopped with an error: TypeError" in note for note in report.notes)

@@ -11,6 +11,7 @@ import contextlib
 import math
 import os
 import time
+import traceback
 import warnings
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -64,18 +65,15 @@ class SpotChecker:
             take_first_candidate()  # Tuning each small sample anew would take most of the time.
             put_small_candidates_first()
         meter = LaunchMeter(on_card=bool(request.device.torch_device))
-        with meter.watching():
+        with meter.watching(), _reporting_errors(wanted):
             for name, cases in self._own_tracks(wanted):
-                _Track(request, wanted, meter, name).run(cases)
+                with _reporting_errors(wanted):
+                    _Track(request, wanted, meter, name).run(cases)
         send(CasesCollected(0, []))
         return True
 
     def _own_tracks(self, wanted: ConformanceRequest) -> list[tuple[str, list[ConformanceCase]]]:
-        try:
-            cases = list(cases_of(wanted, import_library(wanted), with_absent=bool(wanted.samples)))
-        except Exception as error:
-            send(CaseEnded(ProbeCase(wanted.paths[0], wanted.paths[0]), "failed", shorten(describe_error(error))))
-            return []
+        cases = list(cases_of(wanted, import_library(wanted), with_absent=bool(wanted.samples)))
         if wanted.samples:
             named = (each for each in cases if each.case.id in wanted.samples)
             return [(each.case.id, [each]) for each in named if is_in_lane(self._request, each.case.id)]
@@ -83,6 +81,16 @@ class SpotChecker:
         for each in cases:
             tracks[f"{each.case.test} {_track_of(each)}"].append(each)
         return list(tracks.items())[self._request.lane :: self._request.lanes]
+
+
+@contextlib.contextmanager
+def _reporting_errors(wanted: ConformanceRequest) -> Iterator[None]:
+    """An error of the checks themselves becomes a note in the report, and leaves the tests' results standing."""
+    try:
+        yield
+    except Exception as error:
+        traceback.print_exc()
+        send(CaseEnded(ProbeCase(wanted.paths[0], wanted.paths[0]), "failed", shorten(describe_error(error))))
 
 
 def _track_of(case: ConformanceCase) -> str:
