@@ -90,7 +90,10 @@ def over_commits(library: str, samples: Sequence[BenchmarkPoint], least_change: 
 
 
 def peak_memory(library: str, samples: Sequence[BenchmarkPoint]) -> None:
-    """Plots a case's peak memory beside its reference's. Memory has no noise, so it is drawn as steps."""
+    """Plots a case's peak memory beside its reference's. Memory has no noise, so it is drawn as steps.
+
+    The two are often equal, so the reference's line is wide enough to show from under the op's.
+    """
 
     def trace(name: str, sizes: Sequence[tuple[BenchmarkPoint, int | None]], **look: Any) -> dict[str, Any]:
         rows = [
@@ -104,7 +107,9 @@ def peak_memory(library: str, samples: Sequence[BenchmarkPoint]) -> None:
     references = [(at, at.reference_peak_bytes) for at in samples]
     rises = [(at, at.peak_bytes) for at in samples if at.is_more_memory]
     traces = [
-        trace("reference", references, line={"color": GREY, "dash": "dash", "width": 1.5, "shape": "hv"}),
+        trace(
+            "reference", references, line={"color": GREY, "width": 7, "shape": "hv"}, marker={"size": 11}, opacity=0.45
+        ),
         trace("op", own, line={"color": BLUE, "width": 2, "shape": "hv"}),
         trace("confirmed rise", rises, mode="markers", marker={"color": RED, "size": 10, "symbol": "x"}),
     ]

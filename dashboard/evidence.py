@@ -9,8 +9,9 @@ from dashboard import symbols
 from dashboard.markup import code, div, folded, joined, link, muted, tag
 from dashboard.scope import Scope
 from results import wording
+from results.model.regressions import Regression
 from results.model.reports import Finding, Kind
-from results.rules.causes import one_of_each_op
+from results.rules.causes import by_cause, one_of_each_op
 from results.rules.findings import FINDING_KINDS, Detail
 
 MAX_CASES = 8
@@ -25,6 +26,11 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
         subject = list(Kind).index(each.kind), each.op or "", each.file or "", each.fell_back
         groups[bool(each.excuse), subject, each.excuse or ""].append(each)  # Each decision is shown with its own cases.
     return [groups[key] for key in sorted(groups)]
+
+
+def groups_of(regression: Regression, findings: Iterable[Finding]) -> list[list[Finding]]:
+    """A change of environment breaks many ops in the same way, so its findings are grouped by cause."""
+    return (by_cause if regression.blame.environment_change else grouped)(findings)
 
 
 def rows(findings: Iterable[Finding]) -> list[list[object]]:
@@ -65,7 +71,7 @@ def block(scope: Scope, group: Sequence[Finding], run: int, *, is_fixed: bool = 
     log = link(scope.url("runs", run=run, **job), "Log →") if first.command else ""  # An import has neither.
     return div(
         div(summary(scope, group, is_fixed=is_fixed), log, style="card-head"),
-        div(joined([where, code(wording.gist(first.cause or first.message, 220))], ": "), style="gist"),
+        div(joined([where, code(wording.gist(first.cause or first.message, 220))], " · "), style="gist"),
         div(muted(first.excuse)) if first.excuse else "",
         folded("Evidence and command" if command else "Evidence", command, *cases, more),
         style="finding",

@@ -117,6 +117,7 @@ class Scope:
                 verdict_badge(self.entry) if verdict else muted("As of"),
                 self.run_link(run),
                 run.head.subject,
+                muted(f"· under the toolchain {run.toolchain}") if run.toolchain else "",
                 muted("· ", ago(finished)) if finished else "",
                 back,
             ]

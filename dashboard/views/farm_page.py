@@ -77,7 +77,7 @@ def _unfinished(database: Database, params: UrlParams, rows: list[Submission], s
         Column("State", state),
         moment("Requested", lambda each: each.created_at or now()),
     ]
-    none = "No commit is waiting or running"
+    none = "No commit is waiting or running on the farm"
     table(params, "unfinished", rows, columns, title="Unfinished runs", caption="oldest first", if_empty=none)
 
 

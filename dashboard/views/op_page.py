@@ -1,6 +1,5 @@
 """The Op page: one op's figures on each device, its times and memory over commits, its benchmarks and its cases."""
 
-from collections import defaultdict
 
 import streamlit as st
 from markupsafe import Markup
@@ -36,6 +35,7 @@ from results.model.reports import Benchmark, Kind
 from results.queries.op_history import CaseState, OpHistory
 from results.queries.overview import Overview
 
+MAX_ORIGINS = 10
 OUTCOMES = {
     Outcome.PASSED: ("✓", "good"),
     Outcome.COMPILED: ("◇", "plain"),
@@ -112,22 +112,19 @@ def _card(scope: Scope, state: Overview, device: DeviceSummary, cell: Cell | Non
 
 
 def _findings(scope: Scope, op: str, name: str, tracked_findings: list[TrackedFinding]) -> None:
-    by_run = defaultdict(list)
-    for tracked in tracked_findings:
-        by_run[tracked.opened_in].append(tracked.finding)
+    by_origin = group_values(
+        ((each.opened_in, each.finding.new, each.finding.environment_change), each.finding) for each in tracked_findings
+    )
     blocks = []
-    for entry in filter(None, map(scope.run_history.get, list(by_run)[:10])):
-        own = by_run[entry.run.id]
-        since = muted("Since " if any(each.new for each in own) else "Already present before ")
-        origin = div(since, scope.run_link(entry.run, op=op), " ", entry.run.head.subject)
-        if changes := sorted({each.environment_change for each in own if each.environment_change}):
-            cause = div(
-                muted("Since "), wording.some(changes, 3), muted(", found by ", scope.run_number(entry.run.id, "run "))
-            )
-            origin = cause if all(each.environment_change for each in own) else div(origin, cause)
-        blocks.append(
-            div(origin, *(evidence.block(scope, g, entry.run.id) for g in evidence.grouped(own)), style="card")
-        )
+    for (run_id, is_new, change), own in list(by_origin.items())[:MAX_ORIGINS]:
+        if not (entry := scope.run_history.get(run_id)):
+            continue
+        if change:
+            origin = div(muted("Since "), change, muted(", found by ", scope.run_number(run_id, "run ")))
+        else:
+            since = muted("Since " if is_new else "Already present before ")
+            origin = div(since, scope.run_link(entry.run, op=op), " ", entry.run.head.subject)
+        blocks.append(div(origin, *(evidence.block(scope, g, run_id) for g in evidence.grouped(own)), style="card"))
     if blocks:
         write(div(heading(name), *blocks, style="stack"))
 
@@ -196,5 +193,5 @@ def _cases(scope: Scope, history: OpHistory, cell: Cell) -> None:
     none = "Only the totals are stored" if cell.accuracy_run else "No accuracy test has run on this device"
     name = f"{'Cases' if own.origin is Origin.COMPILED else 'Accuracy cases'} on {own.device}"
     beyond = sum(each.case.startswith((CONFORMANCE, REPLAY)) for each in cases)
-    caption = wording.accuracy(own) + f", and {beyond:,} beyond the tests" * bool(beyond)
-    table(scope.params, "cases", cases, columns, title=name, caption=caption, if_empty=none)
+    caption = wording.accuracy(own) * (own.passed is not None) + f", and {beyond:,} beyond the tests" * bool(beyond)
+    table(scope.params, "cases", cases, columns, title=name, caption=caption, if_empty=none, style="stacks")

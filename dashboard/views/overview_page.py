@@ -60,7 +60,7 @@ def _open_regressions(scope: Scope) -> Markup:
         return notice(joined([colored("✓ No regression is open.", "good"), *_not_counted(scope)]), tone="good")
     rows = []
     for each in regressions[:MAX_REGRESSIONS]:
-        first, *others = evidence.grouped(each.findings)
+        first, *others = evidence.groups_of(each, each.findings)
         more = muted(f", and {count(len(others), 'other problem')}" * bool(others))
         found = div(evidence.summary(scope, first), more, style="cut")
         commit = link(scope.url("regressions", commit=key_of(each)), culprit(each), style="cut")

@@ -17,7 +17,6 @@ from results.model.figures import TrackedFinding
 from results.model.regressions import Regression, RegressionState
 from results.model.reports import Kind
 from results.queries.run_history import Flake
-from results.rules.causes import by_cause
 from results.rules.decisions import excuse
 from results.rules.findings import FINDING_KINDS, QUARANTINABLE, is_acceptable
 from results.store.database import now
@@ -111,9 +110,8 @@ def _entries(scope: Scope, regressions: Sequence[Regression], max_groups: int) -
             with toolbar():
                 write(_head(scope, each))
                 _buttons(scope, each, f"{number}-{key_of(each)}")
-            grouped = by_cause if each.blame.environment_change else evidence.grouped
-            groups = [(group, False) for group in grouped(each.findings)]
-            groups += [(group, True) for group in grouped(each.fixed)]
+            groups = [(group, False) for group in evidence.groups_of(each, each.findings)]
+            groups += [(group, True) for group in evidence.groups_of(each, each.fixed)]
             blocks = [evidence.block(scope, group, each.run, is_fixed=gone) for group, gone in groups[:max_groups]]
             more = link(scope.url("regressions", commit=key_of(each)), f"and {len(groups) - max_groups:,} more →")
             write(div(*blocks, more if groups[max_groups:] else ""))

@@ -11,7 +11,7 @@ from results import wording
 from results.model.grouping import group_values
 from results.model.job_kinds import JobKind
 from results.model.progress import Confirmation, EarlyFailure, TimeSpent, UnfinishedOp
-from results.model.runs import Job, JobState, Progress, Side
+from results.model.runs import Job, JobState, Progress, Run, Side
 from results.model.tasks import Task
 from results.queries.farm_health import stalled_runs
 from results.queries.run_history import AttemptSummary
@@ -113,7 +113,9 @@ def show(scope: Scope, op: str = "", device: str = "") -> None:
         Column("Job", lambda each: each.job.id, lambda each: muted(str(each.job.id)), "tight"),
         Column("Device", lambda each: each.job.device),
         Column("Kind", lambda each: _kind(each.job)),
-        Column("Commit", lambda each: "the head and the base" if each.job.task.paired else subject_of(each.job)),
+        Column(
+            "Toolchain" if scope.run.compares_only_toolchains else "Commit", lambda each: _side(scope.run, each.job)
+        ),
         Column("Ops", lambda each: _ops(each.job.task)),
         Column("State", lambda each: failures(each.job) or each.job.state, state),
         Column("Cases run", lambda each: each.tried, tried),
@@ -134,8 +136,15 @@ def show(scope: Scope, op: str = "", device: str = "") -> None:
     elif key:  # A finding's link names a kind of job and a case, because a finding does not know its job.
         case = scope.params.text("case")
         own = [each.job for each in jobs if each.job.task.kind == key and each.job.side is Side.HEAD]
-        own.sort(key=lambda job: (all(each.id != case for each in failed_cases(job)), job.id))
+        own.sort(key=lambda job: (all(case not in (each.id, each.parent) for each in failed_cases(job)), job.id))
         _log(scope, attempts.get(f"{own[0].id}-{own[0].attempt}") if own else None)
+
+
+def _side(run: Run, job: Job) -> str:
+    if not run.compares_only_toolchains:
+        return "the head and the base" if job.task.paired else subject_of(job)
+    base, head = wording.toolchain_names(run)
+    return "both" if job.task.paired else base if job.side is Side.BASE else head
 
 
 def _kind(job: Job) -> str:

@@ -177,14 +177,21 @@ class RunHistory:
         return [AttemptSummary(**row._asdict()) for row in self._database.rows(query.order_by(*attempts.primary_key))]
 
     def failed_cases(self, job: Job) -> list[Case]:
-        """Returns the cases that failed in a finished job. After retention has deleted its results, there are none."""
+        """Returns the cases that failed in a finished job, with its mismatching replays and conformance samples.
+
+        After retention has deleted its results, there are none.
+        """
         query = select(attempts.c.results).join(jobs, of_attempt(jobs.c.id, jobs.c.attempt))
         packed = self._database.scalar(query.where(jobs.c.id == (job.reused_from or job.id))) or {"tries": []}
         numbers = [each["case"] for each in packed["tries"] if Outcome(each["outcome"]).is_bad]
+        # A replay that timed out was only left out for time.
+        beyond = [each for each in packed.get("replays", ()) if each["outcome"] in (Outcome.FAILED, Outcome.CRASHED)]
+        beyond += [each for each in packed.get("spot_checks", ()) if Outcome(each["outcome"]).is_bad]
+        mismatching = [case for each in beyond if job.task.covers((case := from_data(Case, each["case"])).ops)]
         with self._database.read() as connection:
             found = connection.scalars(select(cases.c.description).where(is_among(connection, cases.c.id, numbers)))
             # An earlier job whose results were reused may have run more ops.
-            return list(filter(job.task.includes, (from_json(Case, each) for each in found)))
+            return [*filter(job.task.includes, (from_json(Case, each) for each in found)), *mismatching]
 
     def log(self, attempt: AttemptSummary) -> str | None:
         """Returns None while the attempt is running, and after retention has deleted its log."""

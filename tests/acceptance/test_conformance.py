@@ -303,6 +303,15 @@ def test_the_dashboard_shows_what_spot_checks_covered_and_found(changed):
         sees(page, f"conformance: {checks.samples_agreeing} of", ".kf-notice")
         shown = {row["Op"]: row["Accuracy"] for row in rows(page, "ops")}
         assert shown["neg"].startswith("✗ 1 mismatch, ") and shown["abs"].startswith("✓")
+        job = next(row for row in rows(page, "jobs") if (row["Kind"], row["Commit"]) == ("accuracy", "the head"))
+        assert (
+            job["State"]
+            == f"✗ {sum(each.samples_mismatching for each in report.checks)} cases failed in amax, neg, sin"
+        )
+        go(page, page="op", op="amax", run=report.run.id)
+        for since, is_new in (("Since ", True), ("Already present before ", False)):
+            number = sum((each.op, each.new) == ("amax", is_new) for each in report.findings)
+            sees(page, re.compile(f"^{since}.* {number} cases"), ".kf-stack .kf-card")
         go(page, page="op", op="abs", run=report.run.id)
         sees(page, f"Conformance: {checks.samples_agreeing} of {checks.samples_agreeing} samples agree", ".kf-notice")
         go(page, page="op", op="neg", run=report.run.id)

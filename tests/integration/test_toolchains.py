@@ -215,6 +215,10 @@ def test_the_dashboard_shows_a_comparison_by_cause_and_the_regression_of_an_upgr
         ]
         expect(page.locator(".kf-finding .kf-card-head")).to_contain_text(["double, negate on nvidia · 2 cases"])
         expect(page.locator("img")).to_have_count(0)
+        assert {row["Toolchain"]: "failed" in row["State"] for row in rows(page, "jobs")} == {
+            "default": False,
+            "next": True,
+        }
         go(page, page="farm")
         sees(page, "toolchain next", "[aria-label=workers]")
 
@@ -227,4 +231,6 @@ def test_the_dashboard_shows_a_comparison_by_cause_and_the_regression_of_an_upgr
         assert sorted(row["op"] for row in downloaded(page, "regressions")) == ["double", "negate"]
         follow(page, "run ", ".st-key-entry-0")
         sees(page, "Broken by the change of environment, not by this commit", "h2")
+        go(page, page="op", op="negate")
+        sees(page, "Since the change of nvidia's environment (Triton: 3 → 4", ".kf-stack")
         expect(page.get_by_text("Findings that the base also has")).to_have_count(0)
