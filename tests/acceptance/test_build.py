@@ -40,7 +40,7 @@ def count(tmp_path):
 @pytest.fixture
 def built(library, count):
     library.write("csrc/native.c", EXTENSION).write("VERSION", "1.0").write("build.sh", SCRIPT.format(count=count))
-    library.write("mylib/negate.py", NEGATE).set(BUILD).commit()
+    library.write("mylib/negate.py", NEGATE).set(f"processes = 2\n{BUILD}").commit()
     return library
 
 
@@ -53,10 +53,10 @@ def planned(library):
 def test_a_library_is_built_once_for_each_set_of_inputs_and_a_broken_build_is_no_pass(built, farm, count):
     need(shutil.which("cc"), "there is no C compiler")
 
-    def judged():
+    def judged(**request):
         built.commit()
         count.write_text("")
-        return built.judge(farm, ops="negate"), len(count.read_text())
+        return built.judge(farm, ops="negate", **request), len(count.read_text())
 
     assert (built.judge(farm, ops="negate").verdict, count.read_text()) == ("pass", "\n")  # The base has no build.
     built.edit("mylib/negate.py", "sign() * x", "x * sign()")
@@ -78,7 +78,7 @@ def test_a_library_is_built_once_for_each_set_of_inputs_and_a_broken_build_is_no
     assert "On interpreter, the base's build failed, so the head was not compared with it." in report.notes
 
     built.edit("csrc/native.c", "(-1)", "(+1)")
-    report, builds = judged()
+    report, builds = judged(jobs="accuracy,coverage")  # With two processes, these jobs overlap.
     assert (found(report), builds) == ([("failure", "negate", "test_negate.py::test_negate", True)], 1)
 
 
