@@ -90,6 +90,15 @@ WRONG_FOR_ONE = DemoCommit(
     old="generic.pow_scalar(base, exponent",
     new="generic.pow_scalar(abs(base), exponent",
 )
+WRONG_LAYOUT = DemoCommit(
+    subject="Specialise addr_ for contiguous rows",
+    planted="a wrong result for a layout that no test has",
+    op="addr_",
+    jobs="accuracy",
+    file="kernels/ops/addr.py",
+    old="*x.stride(), *left",
+    new="*((n, 1) if x.stride(1) == 1 else x.stride()), *left",
+)
 STEPS = (
     DemoCommit(subject="Add six ops, with a subset of their cases"),
     HARMLESS,
@@ -101,6 +110,8 @@ STEPS = (
     WRONG_FOR_ONE.fix("Restore negative bases on Iluvatar"),
     COPY.fix("Remove the copy from pow_scalar"),
     TESTED,
+    WRONG_LAYOUT,
+    WRONG_LAYOUT.fix("Respect the row stride in addr_"),
 )
 UNSEEN_BY_TESTS = (
     DemoCommit(

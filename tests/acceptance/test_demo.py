@@ -37,7 +37,7 @@ def demo(tmp_path_factory):
 
 def test_each_planted_fault_is_found_where_it_is_and_nothing_else(demo):
     seen = []
-    for number in range(1, 11):
+    for number in range(1, 13):
         report = stored_report(number)
         assert {op["speedup"] for op in report["ops"]} == {None}
         seen.append(
@@ -54,6 +54,8 @@ def test_each_planted_fault_is_found_where_it_is_and_nothing_else(demo):
         ("regressed", [("failure", "pow_scalar", "interpreter-iluvatar")]),
         clean,
         clean,
+        clean,
+        ("regressed", [("mismatch", "addr_", device) for device in VENDORS]),
         clean,
     ]
 
@@ -118,7 +120,9 @@ def test_the_recording_is_a_library_of_its_own_and_is_imported_once(demo, tmp_pa
     with contextlib.closing(open_store()) as database:
         assert Overviews(database).libraries() == ["demo", "demo-recorded"]
         own, recorded = (RunHistory(database, name).search(limit=99) for name in ("demo", "demo-recorded"))
-    assert [each.run.head.subject for each in reversed(recorded)] == [step.subject for step in STEPS + UNSEEN_BY_TESTS]
+    assert [each.run.head.subject for each in reversed(recorded)] == [
+        step.subject for step in STEPS[:10] + UNSEEN_BY_TESTS
+    ]
     assert kernelfarm_json("report")[1]["run"] == own[0].run.id
 
     reports = [stored_report(each.run.id) for each in reversed(recorded)]
