@@ -37,13 +37,12 @@ def without_test_changes(repository: Repository, base: str, head: str, layout: L
 
 
 def changed_definitions(repository: Repository, base: str, head: str, layout: Layout) -> Iterator[tuple[str, str, str]]:
-    """The path, name and text of each new or changed function. Files of vendors that are not built in are ignored."""
+    """The path, name and text of each new or changed function."""
     before, after = repository.files(base), repository.files(head)
     kinds = (ast.FunctionDef,) if layout.settings.ops == "marker" else (ast.FunctionDef, ast.ClassDef)
     for path in (path for path in after if path.endswith(".py") and before.get(path) != after[path]):
-        if layout.vendor_of(path) in (None, *VENDORS):
-            old, new = (definitions(repository.read(tree, path), kinds) for tree in (base, head))
-            yield from ((path, name, text) for name, text in new.items() - old.items())
+        old, new = (definitions(repository.read(tree, path), kinds) for tree in (base, head))
+        yield from ((path, name, text) for name, text in new.items() - old.items())
 
 
 def definitions(content: bytes | None, kinds: tuple[type[ast.FunctionDef | ast.ClassDef], ...]) -> dict[str, str]:
@@ -88,7 +87,7 @@ def main(folder: str, config_file: str, revision: str = "HEAD", number: str = "3
     repository, settings = Repository(Path(folder)), library_file.parse(Path(config_file).read_bytes(), config_file)
     layout = Layout(settings)
     sizes, pairs, possible, everything, hidden, found = [], 0, 0, 0, 0, 0
-    known, shares = 0, []
+    known, shares = 0, dict[str, list[float]]()
     with tempfile.TemporaryDirectory() as scratch:
         selector = Selector(repository, ".", settings, Path(scratch))
         for sha in repository.text(
@@ -97,9 +96,11 @@ def main(folder: str, config_file: str, revision: str = "HEAD", number: str = "3
             head, base = repository.commit(sha).tree, repository.commit(f"{sha}^").tree
             impacts = selector.impacts(base, head, VENDORS, {}).values()
             sizes.append(len(ops := {op for impact in impacts for op in impact.reasons}))
-            changed = list(changed_definitions(repository, base, head, layout))
-            if any(layout.is_source(path) and KERNEL.search(text) for path, _, text in changed):
-                shares.append(share_of_test_files(repository.files(head), ops, layout))
+            for_any = list(changed_definitions(repository, base, head, layout))
+            changed = [each for each in for_any if layout.vendor_of(each[0]) in (None, *VENDORS)]
+            for whose, own in (("these vendors", changed), ("any hardware", for_any)):
+                if any(layout.is_source(path) and KERNEL.search(text) for path, _, text in own):
+                    shares.setdefault(whose, []).append(share_of_test_files(repository.files(head), ops, layout))
             pairs += sum(len(impact.reasons) for impact in impacts)
             known = max(len(impact.known) for impact in impacts) or known or len(selector.all_ops(head))
             possible += known * len(VENDORS)
@@ -119,8 +120,8 @@ def main(folder: str, config_file: str, revision: str = "HEAD", number: str = "3
                     print(f"{sha[:9]} missed {sorted(missed)}")
     print(f"{len(sizes)} commits: median {median(sizes):g} ops, mean {mean(sizes):.0f}; {everything} select everything")
     print(f"{pairs:,} of {possible:,} op-and-device pairs: {pairs / possible:.1%}")
-    if settings.ops == "file" and shares:
-        print(f"{len(shares)} commits change a kernel: the median one selects {median(shares):.1%} of the test files")
+    for whose, values in shares.items() if settings.ops == "file" else ():
+        print(f"{len(values)} commits change a kernel for {whose}; median: {median(values):.1%} of the test files")
     print(f"With the test changes hidden, every such op is selected in {found} of {hidden} commits")
 
 

@@ -10,7 +10,7 @@ from results.model.runs import Comparison, Run
 from results.wording import TIMING_HINT, some
 
 # The errors of torch and Triton on a machine without a GPU. They have no exception class of their own.
-NO_CARD = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|0 active drivers")
+NO_CARD = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|0 active drivers|dummy base class")
 
 
 def missing_results(run: Run, comparisons: Sequence[Comparison], removed_ops: Collection[str]) -> Iterator[Problem]:

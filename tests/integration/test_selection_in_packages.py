@@ -131,6 +131,7 @@ def library(made):
         ("mylib/norms/plain.py", "1", "2", {"scale"}),
         ("mylib/norms/heavy.py", "1", "2", {"lazy"}),
         ("mylib/norms/tiles/scale.py", "1", "ct.add(1, 1)", {"scale"}),
+        ("mylib/norms/tiles/scale.py", "y = 1", "ct.clear(self)", {"scale"}),
         ("mylib/norms/tiles/scale.py", "y = 1", "ct.OPTIONS.add(1)", EVERYTHING),
         ("mylib/norms/plain.py", "class", "from ..dispatch import helper\nclass", {"scale"}),
         ("mylib/__init__.py", "1", "2", set()),

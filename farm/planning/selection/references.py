@@ -102,7 +102,9 @@ class References:
             self.writes.append(_spelled_attribute(node) or chain_of(first))
         elif called[-1] in MUTATORS and called[:-1] and called[-2] not in ("torch", "tl", "np", "operator", "os"):
             # Most of these methods return nothing. So in `total = ct.add(a, b)`, `ct` is a module with a function.
-            if node not in self._results or called[-1] in ("pop", "setdefault") or len(called) > 2:
+            # So it is in TileLang's `T.clear(tile)`, since a container's `clear` takes no argument.
+            is_function = node in self._results or (called[-1] == "clear" and first)
+            if not is_function or called[-1] in ("pop", "setdefault") or len(called) > 2:
                 self.writes.append(called[:-1])
         elif len(called) == 2 and called[0] == "torch" and called[1].startswith(("set_", "use_")):
             self.writes.append(called)
