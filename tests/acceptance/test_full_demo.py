@@ -15,7 +15,7 @@ def heads(library):
 
 def test_the_full_demo_finds_exactly_the_planted_faults_and_can_be_recorded(home, tmp_path, monkeypatch):
     assert kernelfarm("demo", "--full", "--no-serve", "--device", "interpreter").returncode == 0
-    reports = [stored_report(number) for number in range(10, 15)]
+    reports = [stored_report(number) for number in range(12, 17)]
     assert [(each["verdict"], {(own["kind"], own["op"]) for own in each["findings"]}) for each in reports] == [
         ("pass", set()),
         ("pass", {("drift", "pow_scalar")}),
@@ -29,4 +29,4 @@ def test_the_full_demo_finds_exactly_the_planted_faults_and_can_be_recorded(home
     own = heads("demo")
     monkeypatch.setenv("KERNELFARM_HOME", str(tmp_path / "elsewhere"))  # This home has the shipped recording.
     assert import_recording(file)
-    assert heads("demo-recorded") == own and len(own) == 14
+    assert heads("demo-recorded") == own and len(own) == 16
