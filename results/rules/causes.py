@@ -21,6 +21,8 @@ def cause(finding: Finding) -> str:
     """The error behind a finding, without the place where it was raised. Empty if the finding shows none."""
     if finding.cause or finding.kind in WITHOUT_CAUSE:
         return finding.cause
+    if finding.kind is Kind.SPILL:  # Its message has one kernel's figures.
+        return "the compiler newly spills registers"
     found = BELOW_CARET.match(message := finding.message)
     error = EXCEPTION_MODULE.sub("", (found[1] if found else message).strip().partition("\n")[0])
     return "" if not found and FAILED_CHECK.match(error) else error[:MAX_CAUSE]
