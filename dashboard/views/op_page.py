@@ -1,6 +1,5 @@
 """The Op page: one op's figures on each device, its times and memory over commits, its benchmarks and its cases."""
 
-
 import streamlit as st
 from markupsafe import Markup
 

@@ -182,6 +182,10 @@ def overflows(x):
     rows[(len(x),)](x, out, x.stride(0), x.shape[1], INDEX=tl.int8)
     return out
 """
+COMPLEX = """
+def complex_flat(x):
+    return torch.view_as_complex(launch(torch.view_as_real(x), torch.empty(*x.shape, 2)))
+"""
 TIES = """
 def first_largest(x):
     values = right(x.round())
@@ -207,6 +211,7 @@ def planted(farm, tmp_path_factory):
     add_op(library, "doubler", "", TEST_AUTOGRAD, AUTOGRAD)
     add_op(library, "dispatched", "", TEST.replace("mylib.{op}", "torch.ops.mylib.twice"), DISPATCHED)
     add_op(library, "overflows", "", source=OVERFLOWS)
+    add_op(library, "complex_flat", "", TEST.replace("randn(5, 8)", "randn(5, 8, dtype=torch.complex64)"), COMPLEX)
     add_op(library, "first_largest", "", TEST_TIES, TIES.replace("x.round()", "x"))
     library.commit()
     return library, library.judge(farm, ops=None)
@@ -221,6 +226,7 @@ def planted(farm, tmp_path_factory):
         ("doubler", LAYOUTS),
         ("dispatched", LAYOUTS),
         ("overflows", {"huge"}),
+        ("complex_flat", LAYOUTS - {"expanded"}),
     ],
 )
 def test_each_fault_is_found_and_no_honest_exception(planted, op, expected):

@@ -21,6 +21,7 @@ MAX_SPELLED = 32  # Elements.
 MAX_SPELLED_INDICES = 2048
 MAX_MAGNITUDE = 60_000  # An `out` operand holds garbage, whose range could not be drawn from.
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+COMPLEX = ("complex64", "complex128")
 INTEGERS = ("int8", "uint8", "int16", "int32", "int64", "bool")
 LITERALS = (type(None), bool, int, float, complex, str, torch.Size, torch.dtype, torch.layout, torch.memory_format)
 RESERVED = ("call", "given", "got", "grad", "inf", "inputs", "mock", "nan", "os", "result", "torch", "want")
@@ -54,8 +55,8 @@ class Arguments:
         if known := next((each for each, other in self.tensors.items() if other is tensor), None):
             return known
         is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta)
-        if not is_dense or dtype_name(tensor.dtype) not in (*FLOATS, *INTEGERS):
-            raise NotReplayable(f"`{name}` is not a dense tensor of real numbers")
+        if not is_dense or dtype_name(tensor.dtype) not in (*FLOATS, *COMPLEX, *INTEGERS):
+            raise NotReplayable(f"`{name}` is not a dense tensor of a common dtype")
         if tensor.numel() > MAX_ELEMENTS or len(self.tensors) == MAX_TENSORS:
             raise NotReplayable("its operands are too large")
         name = next(each for n in range(1, 99) if (each := f"{name}{n if n > 1 else ''}") not in self._taken)
@@ -75,6 +76,9 @@ class Arguments:
         place = f"{device!r}, {tensor.dtype}"
         if not tensor.numel():
             return f"torch.zeros({shape}).to({place})"
+        if tensor.is_complex():  # A lazily conjugated tensor has no real view.
+            parts = torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
+            return f"torch.view_as_complex({self._source(parts)})"
         rows = [tensor.tolist()] if shape else [[tensor.tolist()]]
         for _ in shape[1:]:
             rows = list(chain.from_iterable(rows))
