@@ -148,7 +148,9 @@ class RunHistory:
         return set(map(tuple, self._database.rows(query)))
 
     def ops(self, run_id: int, **only: str) -> list[OpSummary]:
-        query = select(op_summaries).filter_by(run=run_id, **only)
+        """Leaves out the figures by dtype, which take most of the time to read and which no list of ops shows."""
+        wanted = (each for each in op_summaries.c if not each.name.endswith("_by_dtype"))
+        query = select(*wanted).filter_by(run=run_id, **only)
         names = query.selected_columns.keys()
         return from_data(list[OpSummary], [dict(zip(names, row, strict=True)) for row in self._database.rows(query)])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 
-from sqlalchemy import Text, cast, select, union
+from sqlalchemy import Text, cast, select
 
 from results.model.changes import Change, ChangeKind, DeviceChanges, DeviceTotals, ReleaseNotes
 from results.model.environments import Environment, Origin
@@ -190,9 +190,7 @@ class SupportQueries:
 
     def _open(self, run: Run) -> dict[int, Finding]:
         # Old failures are by far the most findings, and the counts of cases have them already.
-        ids = select(findings.c.id)
-        which = union(ids.where(findings.c.opens, findings.c.new), ids.where(findings.c.kind == Kind.MISMATCH))
-        query = opened_findings(run.id, findings.c.id.in_(which))
+        query = opened_findings(run.id, new_or=select(findings.c.id).where(findings.c.kind == Kind.MISMATCH))
         query = query.where(query.selected_columns.fixed_in.is_(None))
         return {each.id: each.finding for each in track(self._database, run.id, query)}
 

@@ -13,12 +13,21 @@ from results.store.run_store import finding_of
 from results.store.tables import blames, findings, fixes, renames
 
 
-def opened_findings(run_id: int, *where: ColumnElement[bool]) -> Select[Any]:
-    """Selects the findings that this run or an earlier one opened, each with the run that fixed it as `fixed_in`."""
+def opened_findings(run_id: int, *where: ColumnElement[bool], new_or: Select[Any] | None = None) -> Select[Any]:
+    """Selects the findings that this run or an earlier one opened, each with the run that fixed it as `fixed_in`.
+
+    With `new_or`, it keeps only those that were new in their run, and those whose id that query selects.
+    """
     history = history_to(run_id)
     fixed_in = select(func.min(fixes.c.run)).where(fixes.c.finding == findings.c.id, is_in(history, fixes.c.run))
     query = select(findings, fixed_in.scalar_subquery().label("fixed_in"))
-    return query.where(findings.c.opens, is_in(history, findings.c.run), *where)
+    query = query.where(is_in(history, findings.c.run), *where)
+    if new_or is None:
+        return query.where(findings.c.opens)
+    # Pull requests and comparisons of toolchains have most of the new findings. Probing the index for each run of the
+    # history skips those, and `IS NOT` keeps the planner from scanning that index instead of looking up the ids.
+    new = select(findings.c.id).where(findings.c.opens, findings.c.new, findings.c.run.in_(select(history.c.id)))
+    return query.where(findings.c.id.in_(union(new, new_or)), findings.c.opens.is_not(False))
 
 
 def track(database: Database, run_id: int, query: Select[Any]) -> list[TrackedFinding]:
@@ -49,8 +58,7 @@ def new_findings(database: Database, run_id: int, max_fixed: int | None) -> list
 
     Of the runs whose findings are all fixed, only the `max_fixed` most recently fixed are included. None includes all.
     """
-    ids = union(select(findings.c.id).where(findings.c.opens, findings.c.new), select(blames.c.finding))
-    query = opened_findings(run_id, findings.c.id.in_(ids))
+    query = opened_findings(run_id, new_or=select(blames.c.finding))
     if max_fixed is not None:
         fixed_in = query.selected_columns.fixed_in
         by_run = query.with_only_columns(findings.c.run, func.count() - func.count(fixed_in), func.max(fixed_in))
