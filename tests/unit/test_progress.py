@@ -85,9 +85,18 @@ def test_time_between_jobs_is_waiting_and_a_stopped_jobs_time_is_not_guessed():
     assert time_spent("nvidia", attempts).parts == parts
 
 
-@given(st.lists(st.tuples(SECONDS, SECONDS, st.dictionaries(st.sampled_from(Phase), SECONDS)), min_size=1, max_size=5))
+def test_a_job_that_waits_while_others_test_on_its_card_adds_no_waiting():
+    tests = [TimedAttempt(1, 7, {Phase.IMPORT: 2, Phase.TEST: 4})] * 2
+    parts = {"import": 2, "compile": 0, "test": 4, "timing": 5, "waiting": 1, "unreported": 0}
+    assert time_spent("nvidia", [*tests, TimedAttempt(1, 12, {Phase.TIMING: 5})]).parts == parts
+
+
+PHASES = st.dictionaries(st.sampled_from(Phase), SECONDS)
+
+
+@given(st.lists(st.tuples(SECONDS, SECONDS, PHASES, st.sampled_from("ab")), min_size=1, max_size=5))
 def test_the_parts_add_up_to_the_wall_time_however_jobs_overlap(drawn):
-    attempts = [TimedAttempt(start, start + length, phases) for start, length, phases in drawn]
+    attempts = [TimedAttempt(start, start + length, *rest) for start, length, *rest in drawn]
     parts = time_spent("nvidia", attempts).parts.values()
     assert min(parts) >= 0
     assert sum(parts) == pytest.approx(max(each.end for each in attempts), abs=0.05)
