@@ -112,7 +112,7 @@ def _beyond_tests(
     request: PytestRequest, library: LibraryImports, collection: Collection, reporter: CaseReporter, margins: Margins
 ) -> list[Any]:
     entries = Entries(library, reporter.is_source)
-    recorder, spoiler = CallRecorder(collection, entries, margins.launches), Spoiler(collection, entries)
+    recorder, spoiler = (plugin(collection, entries, margins.launches) for plugin in (CallRecorder, Spoiler))
     return [recorder, spoiler, Replayer(request, margins.launches, reporter.is_source), SpotChecker(request)]
 
 

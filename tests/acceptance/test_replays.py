@@ -351,6 +351,15 @@ def test_tests_that_miss_a_spoiled_result_warn_and_are_lost_if_they_noticed_befo
     assert [(each.kind, each.op) for each in still_open(report) if each.is_replay] == [("lost-test", "old")]
 
 
+def test_a_reference_with_the_ops_name_is_not_spoiled(farm, library):
+    with_replays(library).commit()
+    library.write("mylib/reference.py", "def twice(x):\n    return x * 2\n")
+    test = "import mylib.reference\n" + TEST.replace("want = x * 2", "want = mylib.reference.twice(x)")
+    add_op(library, "twice", HONEST["plain"], test).commit()
+    report = library.judge(farm, ops=None)
+    assert (found(report), [each.tests_notice for each in report.checks if each.op == "twice"]) == ([], [True])
+
+
 BENCHMARKS = """
 @pytest.mark.double
 def test_double(farm_bench):

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Generator
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 from ..collection import Collection
+from ..fallbacks import LaunchWatch
 from ..protocol import PytestRequest
 from ..scripts import outputs
 from .entries import Entries, Entry
@@ -17,9 +19,10 @@ from .entries import Entries, Entry
 class Spoiler:
     """A case fails if it notices, passes if it does not, and is skipped if it has nothing to say."""
 
-    def __init__(self, collection: Collection, entries: Entries) -> None:
+    def __init__(self, collection: Collection, entries: Entries, launches: LaunchWatch) -> None:
         self._collection = collection
         self._entries = entries
+        self._launches = launches
         self._spoils: set[tuple[str, str]] = set()
         self._noticed: set[str] = set()  # Ops.
         self._has_spoiled = False
@@ -38,7 +41,8 @@ class Spoiler:
 
         def on_call(entry: Entry, frame: FrameType) -> Any:
             frame.f_trace_lines = False
-            return self._spoil_on_return if any((op, entry.name) in self._spoils for op in ops) else None
+            is_named = any((op, entry.name) in self._spoils for op in ops)
+            return partial(self._spoil_on_return, self._launches.count) if is_named else None
 
         with self._entries.watching(on_call) if self._spoils else contextlib.nullcontext():
             outcome = yield
@@ -47,13 +51,15 @@ class Spoiler:
         elif self._spoils and outcome.excinfo and not isinstance(outcome.excinfo[1], pytest.skip.Exception):
             self._noticed.update(ops)
 
-    def _spoil_on_return(self, _: FrameType, event: str, result: Any) -> Any:
-        for _name, tensor in outputs("", result) if event == "return" else ():
+    def _spoil_on_return(self, launches_before: int, frame: FrameType, event: str, result: Any) -> Any:
+        """A reference may have the op's name. It launches no kernel, and spoiling it too would hide the difference."""
+        has_launched = self._launches.count > launches_before
+        for _name, tensor in outputs("", result) if event == "return" and has_launched else ():
             if tensor.numel():
                 with contextlib.suppress(RuntimeError):  # An expanded tensor cannot be written to.
                     tensor.data.copy_(_spoiled(tensor.detach().cpu()))  # `data` keeps autograd from noticing.
                     self._has_spoiled = True
-        return self._spoil_on_return
+        return frame.f_trace
 
 
 def _spoiled(values: Any) -> Any:
