@@ -242,7 +242,7 @@ def main() -> None:
     if times:
         print_rates(times, options.runs)
     if forked:
-        print("\nWith the first look's times from forks:")
+        print(f"\nWith the first look's times from forks, on {data['forks_environment']['card']}:")
         print_rates(forked, options.runs)
     if is_collected and "edits" in data:
         print_edits(data["edits"])

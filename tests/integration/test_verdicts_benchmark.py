@@ -41,6 +41,7 @@ def test_what_is_collected_can_be_analysed(library, tmp_path, home, monkeypatch,
     data = collect.sample(cpu_slot(), copy, settings, 8, tmp_path / "worker")
     assert [len(processes) for processes in data["samples"].values()] == [8]
     data["forks"] = collect.sample(cpu_slot(), copy, settings, 8, tmp_path / "worker", forks=True)["samples"]
+    data["forks_environment"] = data["environment"]
 
     slow = "import time; time.sleep(0.005); return"
     edit = edits.Edit(name="a nap", op="negate", file="mylib/negate.py", old="return", new=slow, slows="device")
