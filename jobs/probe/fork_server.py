@@ -83,7 +83,8 @@ def _fork_and_watch(fork: protocol.ForkCommand, files: list[int]) -> None:
         os.close(control)
         _set_up_child(log)
         return
-    status = _watch(child, log, fork.max_output_bytes, socket.socket(fileno=control))
+    with socket.socket(fileno=control) as worker:
+        status = _watch(child, log, fork.max_output_bytes, worker)
     for file in files[3:]:  # We hold the card's lock until here, because some descendants close what they inherit.
         os.close(file)
     send(protocol.ChildExited(status))
