@@ -36,7 +36,7 @@ def pytest_collection_modifyitems(items):
 def _away_from_the_users_state(tmp_path_factory):
     """Gives each module its own home, because selection learns from stored runs and the order of modules varies."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("KERNELFARM_", "GIT_"))]:
+        for name in [name for name in os.environ if name.startswith(("KERNELFARM_", "GIT_", "PYTEST_XDIST_"))]:
             patch.delenv(name)
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Stale bytecode is one of the things under test.
         patch.setenv("KERNELFARM_HOME", str(tmp_path_factory.mktemp("shared home")))
