@@ -70,10 +70,10 @@ def test_links_lead_from_the_overview_to_a_regression_its_op_its_run_and_a_misse
     with browsing() as page:
         page.goto(demo.url)
         sees(page, "No regression is open")
-        page.locator(".kf-mark.kf-bad").last.click()
+        page.locator(".kf-mark.kf-bad").nth(2).click()
         arrive("2 open regressions", ".kf-alarm")
-        assert page.url.endswith("run=7") and demo.before_the_fixes.endswith("/?library=demo&run=7")
-        visited.append((demo.before_the_fixes, "2 open regressions", ".kf-alarm"))
+        assert page.url.endswith("run=7") and demo.before_the_fixes.endswith("/?library=demo&run=11")
+        visited.append((demo.before_the_fixes, "1 open regression", ".kf-alarm"))
         cells = page.locator(".kf-matrix tr", has=page.get_by_role("link", name="pow_scalar", exact=True)).locator("td")
         expect(cells).to_contain_text(["pow_scalar", "✓", "✗", "✓", "✓"])
         expect(page.locator(".kf-card-head", has_text="interpreted")).to_have_count(4)
