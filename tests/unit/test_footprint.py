@@ -270,7 +270,10 @@ def test_one_candidate_is_taken_without_timing_any(load, monkeypatch, small_firs
     assert (compiled.metadata.num_warps, len(stand_in_driver.launched)) == (warps, 2)
 
 
-def test_a_compile_helper_launches_each_candidate_once_without_timing_it(load, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("is_helper", "launches"), [(True, 1), (False, 2)], ids=["compile helper", "test"])
+def test_tuning_on_a_shared_card_launches_each_candidate_only_once_or_twice(
+    load, tmp_path, monkeypatch, is_helper, launches
+):
     def timer(fn, warmup=25, rep=100, quantiles=None):
         pytest.fail("it is timed")
 
@@ -280,11 +283,12 @@ def test_a_compile_helper_launches_each_candidate_once_without_timing_it(load, t
     monkeypatch.setattr(triton.runtime.driver.active, "get_benchmarker", lambda: triton.testing.do_bench)
     monkeypatch.setattr(Autotuner, "check_disk_cache", None, raising=False)
     library = LibrarySpec(str(tmp_path), str(tmp_path), ())
-    request = PytestRequest(device=DeviceSpec("nvidia", "cuda"), library=library, claims_folder=str(tmp_path))
+    claims = str(tmp_path) if is_helper else None
+    request = PytestRequest(device=DeviceSpec("x86", "cpu"), library=library, claims_folder=claims)
     BenchmarkPlugin(request, None, bool).start(request)
     stand_in_driver.launched.clear()
     load(*TUNED).op(torch.ones(256))
-    assert len(stand_in_driver.launched) == 4 + 1
+    assert len(stand_in_driver.launched) == 4 * launches + 1
 
 
 def test_a_compiled_kernels_launch_is_no_fallback_unless_it_has_nothing_to_do(load):
