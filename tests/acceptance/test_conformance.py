@@ -109,6 +109,7 @@ def test_a_mismatchs_script_fails_on_the_head_and_passes_on_the_base_without_ker
     library, report = faulty
     scripts = {each.op: each.detail for each in report.findings if "float64" in each.case}
     assert len(scripts) == 6 and all(script.count("\n") < 10 for script in scripts.values())
+    assert [op for op, script in scripts.items() if "manual_seed" in script] == ["exponential_"]
     assert len(scripts["topk"]) < 1000  # Shrunk from 250 elements.
     assert run_scripts(library, scripts.values(), tmp_path) == (["0"] * 6, ["1"] * 6)
 

@@ -81,6 +81,7 @@ class SampleCheck:
                 variables = self._fresh("cpu")
                 with self._log:
                     exec(self._call(target.torch_call, "cpu"), variables)
+            self._reference = self._seeded(self._reference, 0)
             self._want = run_script(self._reference, self._fresh("cpu"))["want"]
         except Exception as error:
             raise UnusableSample from error
@@ -193,7 +194,11 @@ class SampleCheck:
         return f"got = {function}({self.sample.arguments(self._names, device)}{out})"
 
     def _library_call(self) -> str:
-        return self._in_context(self._call(self._target.library_call, self._setup.device))
+        return self._in_context(self._seeded(self._call(self._target.library_call, self._setup.device), 1))
+
+    def _seeded(self, statement: str, seed: int) -> str:
+        """Without a seed, the script of a random op would draw other values, and could pass by chance."""
+        return f"torch.manual_seed({seed}); {statement}" if self._log.is_random else statement
 
     def _in_context(self, source: str) -> str:
         return f"with {self._setup.context}():\n{textwrap.indent(source, '    ')}" if self._setup.context else source
