@@ -7,6 +7,7 @@ left unjudged, and tests all ops after a device's toolchain has changed.
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from typing import Any
 
 from farm.runs.bisection import Bisection, is_traceable
 from farm.runs.conclusion import Conclusion
@@ -151,23 +152,19 @@ class FollowUp:
         if not branch or not self.libraries[run.library].config.sweep_new_environments:
             return
         report = None if run.is_sweep else RunStore(self.database).report(run.id)
-        for change in report.environment_changes if report else ():
-            with self.submissions.branch_lock:
-                if not (change.is_of_toolchain and (tip := self.submissions.newest_on(run.library, branch))):
-                    continue
-                self.submissions.add(
-                    Submission(
-                        library=run.library,
-                        source=Source.CATCH_UP,
-                        key=f"environment/{branch}/{change.device}/{hashlib.sha256(repr(change.after).encode()).hexdigest()[:12]}",
-                        branch=branch,
-                        head=tip.head,
-                        ops="all",
-                        devices=(change.device,),
-                        jobs=tuple(kind for kind in JobKind if not (kind.traits.is_timed or kind.traits.records_lines)),
-                        note=f"All ops were tested because of {change_of_environment(change)}.",
-                    )
-                )
+        changes = report.environment_changes if report else ()
+        for change in (each for each in changes if each.is_of_toolchain):
+            digest = hashlib.sha256(repr(change.after).encode()).hexdigest()[:12]
+            self._submit_for_tip(
+                run.library,
+                branch,
+                source=Source.CATCH_UP,
+                key=f"environment/{branch}/{change.device}/{digest}",
+                ops="all",
+                devices=(change.device,),
+                jobs=tuple(kind for kind in JobKind if not (kind.traits.is_timed or kind.traits.records_lines)),
+                note=f"All ops were tested because of {change_of_environment(change)}.",
+            )
 
     def _confirm_slowdowns(self, run: Run) -> None:
         """Submits paired timing for ops whose times along the branch show a step or a slow drift upwards."""
@@ -191,21 +188,21 @@ class FollowUp:
         ranked = sorted(suspects.items(), key=lambda item: -max(found.change for _, found in item[1]))
         for (device, base), own in ranked[:MAX_CONFIRMATIONS]:
             what = "gradually" if all(found.is_creep for _, found in own) else "in one step"
-            with submissions.branch_lock:
-                if not (newest := submissions.newest_on(run.library, branch)):
-                    return
-                submissions.add(
-                    Submission(
-                        library=run.library,
-                        source=Source.CONFIRMATION,
-                        key=f"confirmation/{run.id}/{device}/{base}",
-                        branch=branch,
-                        head=newest.head,
-                        base=base,
-                        # Whole ops are timed, because their stored times are replaced.
-                        ops=ops_option({series.op for series, _ in own}),
-                        devices=(device,),
-                        jobs=(JobKind.PERFORMANCE,),
-                        note=f"These times rose {what} on {branch}, so they were measured again with paired timing.",
-                    )
-                )
+            self._submit_for_tip(
+                run.library,
+                branch,
+                source=Source.CONFIRMATION,
+                key=f"confirmation/{run.id}/{device}/{base}",
+                base=base,
+                # Whole ops are timed, because their stored times are replaced.
+                ops=ops_option({series.op for series, _ in own}),
+                devices=(device,),
+                jobs=(JobKind.PERFORMANCE,),
+                note=f"These times rose {what} on {branch}, so they were measured again with paired timing.",
+            )
+
+    def _submit_for_tip(self, library: str, branch: str, **fields: Any) -> None:
+        """Submits a run of the branch's newest commit. The lock keeps a newer one from arriving in between."""
+        with self.submissions.branch_lock:
+            if tip := self.submissions.newest_on(library, branch):
+                self.submissions.add(Submission(library=library, branch=branch, head=tip.head, **fields))
