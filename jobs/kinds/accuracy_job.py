@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from jobs.probe.protocol import ProbeCall, PytestRequest
 from jobs.suites.conformance import SpotChecks, check_whole_cases
-from jobs.suites.suite_files import suite_files
 from jobs.suites.suite_job import SuiteJob, ignored_suites
 from results.model.cases import Outcome, Try
 from results.model.job_results import Results
@@ -46,11 +45,10 @@ class AccuracyJob(SuiteJob):
     def _replay(self) -> None:
         """Replays the calls in a pytest session of their test files, so that the library is set up as for its tests."""
         settings, calls = self.settings, self.task.calls
-        ignore = ignored_suites(settings.tests, settings.benchmarks)
         request = replace(
             self.request(),
             paths=sorted({call.file for call in calls if (self.root / call.file).exists()}),
-            ignore=ignore,
+            ignore=ignored_suites(settings.tests, settings.benchmarks),
             calls=[from_data(ProbeCall, to_data(call)) for call in calls],
             is_baseline=self.lease.is_base,
             huge_elements=settings.replay.huge or (HUGE_ELEMENTS if self.slot.card else None),
@@ -58,9 +56,7 @@ class AccuracyJob(SuiteJob):
         if {call.op for call in calls} <= set(self.lease.plain_ops):
             request = replace(request, arguments=())
         if not request.paths:  # The base lacks these tests, and may still have the functions.
-            paths = [path for path in settings.tests if (self.root / path).exists()]
-            unneeded = sorted(suite_files(self.root, paths, ignore, settings).unneeded(()))
-            request = replace(request, paths=paths, unneeded=unneeded, import_only=True)
+            request = self.importing_only(request)
         # Replays skip autotuning. They have a cache of their own, or the tests would check untuned kernels.
         self.run_in_parallel(request, "replays-{lane}")
 

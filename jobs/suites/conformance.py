@@ -10,8 +10,7 @@ from dataclasses import replace
 
 from jobs.faults import JobFault
 from jobs.probe.protocol import ConformanceRequest, PytestRequest
-from jobs.suites.suite_files import suite_files
-from jobs.suites.suite_job import SuiteJob, ignored_suites
+from jobs.suites.suite_job import SuiteJob
 from results.model.cases import ALL_SAMPLES, CONFORMANCE, Outcome, Try
 from results.model.grouping import group_values
 from results.model.job_results import Phase, Results
@@ -24,7 +23,7 @@ MAX_LANES = 5  # Spot checks divide an op's cases into this many groups.
 
 
 def check_whole_cases(job: SuiteJob) -> None:
-    known = _tested_ops(job)
+    known = job.test_files().all_ops()
     if not (request := _request(job, [op for op in known if job.task.covers([op])], known)):
         return
     if len(request.ops) <= MAX_STORED_OPS:
@@ -91,7 +90,7 @@ class SpotChecks:
 
     def _request(self, ops: list[str]) -> ConformanceRequest | None:
         job, settings = self._job, self._job.settings.conformance
-        request = _request(job, ops, _tested_ops(job) if ops and settings and settings.module else [])
+        request = _request(job, ops, job.test_files().all_ops() if ops and settings and settings.module else [])
         return request and replace(request, cases=None, samples_folder=str(job.caches.private(SAMPLES)))
 
     def _with_samples(self, request: ConformanceRequest) -> ConformanceRequest:
@@ -102,15 +101,9 @@ class SpotChecks:
 
     def _imported_session(self, request: ConformanceRequest) -> PytestRequest:
         """Returns a session without test files, once a template that can serve it has imported the library."""
-        job, settings = self._quiet, self._job.settings
-        paths = [path for path in settings.tests if (job.root / path).exists()]
-        ignore = ignored_suites(settings.tests, settings.benchmarks)
+        job = self._quiet
         session = replace(
-            job.request(),
-            paths=paths,
-            ignore=ignore,
-            unneeded=sorted(suite_files(job.root, paths, ignore, settings).unneeded(())),
-            import_only=True,
+            job.importing_only(job.request()),
             cases=(),
             shard=0,
             shards=1,
@@ -146,12 +139,6 @@ class SpotChecks:
 def _is_worth_keeping(result: Try) -> bool:
     """Torch rejects many samples. A skip matters only where it stands for the samples that the budget left out."""
     return result.outcome is not Outcome.SKIPPED or ("sample", ALL_SAMPLES) in result.case.params
-
-
-def _tested_ops(job: SuiteJob) -> list[str]:
-    settings = job.settings
-    present = [path for path in settings.tests if (job.root / path).exists()]
-    return suite_files(job.root, present, ignored_suites(settings.tests, settings.benchmarks), settings).all_ops()
 
 
 def _request(job: SuiteJob, ops: list[str], all_ops: list[str]) -> ConformanceRequest | None:

@@ -18,7 +18,7 @@ from jobs.processes.shares import Shares
 from jobs.processes.supervisor import MIN_IMPORT_SECONDS, ReportResults, Supervisor
 from jobs.processes.templates import TemplateServer
 from jobs.processes.turns import Turn
-from jobs.suites.suite_files import suite_files
+from jobs.suites.suite_files import SuiteFiles, suite_files
 from jobs.workspaces.caches import Caches
 from results.model.cases import CONFORMANCE
 from results.model.job_results import Phase, Results
@@ -97,6 +97,19 @@ class SuiteJob:
     def suite_requests(self, in_context: bool) -> Iterator[PytestRequest]:
         plain = [op for op in self.lease.plain_ops if self.task.covers([op])] if self.settings.test_args else []
         return self.pytest_requests(self.settings.tests, self.settings.benchmarks, in_context, plain)
+
+    def test_files(self) -> SuiteFiles:
+        return suite_files(self.root, *self._test_suite(), self.settings)
+
+    def importing_only(self, request: PytestRequest) -> PytestRequest:
+        """Changes a request so that its session sets the library up as for the tests, but imports no test file."""
+        (paths, ignore), unneeded = self._test_suite(), sorted(self.test_files().unneeded(()))
+        return replace(request, paths=paths, ignore=ignore, unneeded=unneeded, import_only=True)
+
+    def _test_suite(self) -> tuple[list[str], list[str]]:
+        """The tests' paths that this commit has, and the paths to ignore in them."""
+        tests = self.settings.tests
+        return [path for path in tests if (self.root / path).exists()], ignored_suites(tests, self.settings.benchmarks)
 
     def start_imports(self) -> None:
         """Starts the templates that this job will need, without waiting for them."""
