@@ -9,6 +9,7 @@ import torch
 from .device import HAS_TRITON, synchronize
 from .events import pause_until
 from .protocol import PytestRequest
+from .template import warm_up
 
 
 class PairedBarrier:
@@ -36,5 +37,4 @@ class PairedBarrier:
         synchronize(self._device)
         if HAS_TRITON:
             importlib.import_module("triton.runtime").driver.active.get_current_target()
-            for module in ("triton.compiler.compiler", "triton.runtime.cache"):
-                getattr(importlib.import_module(module), "triton_key", str)()  # This hashes the compiler's own files.
+        warm_up(())

@@ -1,7 +1,7 @@
 """Starts a job's lanes one by one, and only as long as the running ones have not taken over all the work.
 
-A process needs a third of a second to start on a card, and the driver serves one at a time. Most ops' tests take only
-a few seconds in all, so starting every lane would take longer than it saves.
+Each process has to start the card for itself. Most ops' tests take only a few seconds in all, so starting every lane
+would take longer than it saves.
 """
 
 import threading
@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from jobs.processes.turns import HEARTBEAT_SECONDS
+
 START_SECONDS = 0.8  # The time between the starts of two lanes.
-HEARTBEAT_SECONDS = 0.5
 
 
 class Shares:
