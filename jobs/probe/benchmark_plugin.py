@@ -25,7 +25,7 @@ from .other_timers import adapt_pytest_benchmark, adapt_torch_timer
 from .protocol import CallMeasured, ProbeFault, PytestRequest, StillAlive
 from .seeds import separate_random_state
 from .timing import Call, Timer
-from .tuning import forget_tuning, remember_tuning
+from .tuning import compile_candidates_together, forget_tuning, remember_tuning
 
 PLACEHOLDER_MS = 1.0  # What `do_bench` returns if nothing was timed. It is never stored.
 TIMERS = ("do_bench", "do_bench_cudagraph")
@@ -81,9 +81,11 @@ class BenchmarkPlugin:
         for module in (triton.testing, autotuner):  # Triton 3.1's autotuner has imported the timers already.
             for name in TIMERS:
                 if hasattr(module, name):
-                    setattr(module, name, self._replacing(getattr(module, name)))
+                    setattr(module, name, self._replacing(getattr(module, name), uses_graph="graph" in name))
         forget_tuning()
-        if not self.timer:  # The interpreter cannot time candidates, so all of them tie and the first one wins.
+        if self.timer:
+            compile_candidates_together()
+        else:  # The interpreter cannot time candidates, so all of them tie and the first one wins.
             Autotuner._bench = lambda *_, **__: [PLACEHOLDER_MS] * 3
 
     def pytest_sessionstart(self) -> None:
@@ -129,20 +131,23 @@ class BenchmarkPlugin:
         call = replace(call, name=call.name if name is None else str(name), bytes=bytes, flops=flops)
         self.report(self._measure(call, fn, reference if self._paired is None else None))
 
-    def _replacing(self, original: Callable[..., Any]) -> Callable[..., Any]:
+    def _replacing(self, original: Callable[..., Any], *, uses_graph: bool) -> Callable[..., Any]:
         """Wraps one of Triton's timers. Calls that the autotuner makes are not benchmarks, and are never recorded."""
         signature = inspect.signature(original)
 
         @functools.wraps(original)
         def do_bench(*args: Any, **kwargs: Any) -> Any:
             is_tuning = self._is_measuring or any("/triton/runtime/" in file for file in _calling_files())
-            if self.timer and not self._claims and is_tuning == self.records:  # A benchmark tunes, or a test times.
+            # A test may time for its own purposes, and a graph ranks a benchmark's candidates without flushing L2.
+            if self.timer and not self._claims and is_tuning == self.records and (uses_graph or not is_tuning):
                 return original(*args, **kwargs)
             options = signature.bind(*args, **kwargs).arguments
             times = [PLACEHOLDER_MS]
             if is_tuning and self.timer:
                 options["fn"]()  # A compile helper only compiles each candidate; which one wins does not matter.
-                if not self._claims:  # Tests share the card, so timing more launches would be no more precise.
+                if self.records:
+                    times = [us / 1e3 for us in self.timer.time_candidate(options["fn"])]
+                elif not self._claims:  # Tests share the card, so timing more launches would be no more precise.
                     times = [self.timer.time_once(options["fn"]) / 1e3]
             elif not is_tuning:
                 fn = _clearing_grads(options["fn"], options.get("grad_to_none"))

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from .collection import SUBTEST, Collection
-from .compile_helpers import CompileClock
+from .compile_sharing import SharedCompiler
 from .device import synchronize
 from .events import describe_error, failure, send, shorten
 from .failures import cause_of, inner_compiler_error, with_mlir_diagnostic
@@ -51,7 +51,7 @@ class CaseReporter:
         self._collection = collection
         self._lines: LineRecorder | None = None
         self._margins: Margins | None = None
-        self._compile_clock = CompileClock(is_on_card=bool(request.device.torch_device))
+        self._compiler = SharedCompiler(is_on_card=bool(request.device.torch_device))
         self._reports: list[Any] = []
         self._unsupported = False
         self._cause: str | None = None  # The cause of failure that belongs to pytest's latest report.
@@ -105,7 +105,7 @@ class CaseReporter:
             self._lines.flush(case.ops, card_works=not broken)
         if self._margins and ending.outcome == "passed":
             ending = self._margins.add_to(ending, item)
-        send(replace(ending, subtests=subtests, compile_seconds=self._compile_clock.take()))
+        send(replace(ending, subtests=subtests, compile_seconds=self._compiler.take_seconds()))
         if broken:
             os._exit(1)
 

@@ -5,43 +5,15 @@ benchmark process that finds itself compiling pauses, and the worker starts help
 benchmarks, and the first helper to reach a case calls it once, which fills Triton's cache.
 """
 
-import functools
 import os
 import time
 from collections.abc import Callable
 from typing import Any
 
-from .device import HAS_TRITON
 from .events import pause_until
 from .identity import digest
 
 WORTH_HELP_SECONDS = 2  # Ask for helpers after this much compiling. They take a few seconds to start.
-
-
-class CompileClock:
-    """Adds up the time that Triton's compiler takes, for the report of where a run's time went."""
-
-    def __init__(self, *, is_on_card: bool) -> None:
-        self._seconds = 0.0
-        if not (is_on_card and HAS_TRITON):
-            return
-        import triton.compiler
-
-        original = triton.compiler.compile
-
-        @functools.wraps(original)
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            start = time.monotonic()
-            try:
-                return original(*args, **kwargs)
-            finally:
-                self._seconds += time.monotonic() - start
-
-        triton.compiler.compile = timed
-
-    def take(self) -> float:
-        seconds, self._seconds = self._seconds, 0.0
-        return seconds
 
 
 class CompileWatch:

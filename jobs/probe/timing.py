@@ -19,6 +19,7 @@ from .device import card_module, synchronize
 from .memory import peak_bytes
 
 ROUNDS = 5
+TUNING_ROUNDS = 3
 MAX_CALLS = 20
 EVENT_TRIALS = 5
 ROUND_US = 5_000
@@ -69,17 +70,16 @@ class Timer:
     def time(self, fn: Call, reference: Call | None) -> dict[str, Any]:
         """Times `fn` and its reference in alternating rounds, measures their memory, and returns `Samples`' fields."""
         is_cpu = self._device == "cpu"
-        flush = None if is_cpu else self._flush_buffer()
-        device_round = self._event_round if self.has_events else self._clock_round
+        device_round = self._device_round()
         ours = self._warm_up(fn)
         theirs = self._warm_up(reference) if reference else None
         device_us, host_us, reference_us = [], [], []
         for _ in range(ROUNDS):
             if not is_cpu:
                 host_us.append(self._host_round(fn, ours[0]))
-            device_us.append(device_round(fn, flush, *ours))
+            device_us.append(device_round(fn, *ours))
             if reference and theirs:
-                reference_us.append(device_round(reference, flush, *theirs))
+                reference_us.append(device_round(reference, *theirs))
         samples = {"process": self._process, "device_us": device_us, "host_us": host_us, "reference_us": reference_us}
         return samples | {
             "reference_host_us": [theirs[1]] if theirs and not is_cpu else [],
@@ -88,6 +88,11 @@ class Timer:
             "reference_peak_bytes": peak_bytes(reference, self._device) if reference else None,
         }
 
+    def time_candidate(self, fn: Call) -> list[float]:
+        """Returns a few device times of an autotuning candidate, in about a quarter of the time of `do_bench`."""
+        device_round, (calls, host_us) = self._device_round(), self._warm_up(fn)
+        return [device_round(fn, calls, host_us) for _ in range(TUNING_ROUNDS)]
+
     def time_once(self, fn: Call) -> float:
         """A rough time in microseconds, from the call until the card is idle."""
         synchronize(self._device)
@@ -95,6 +100,11 @@ class Timer:
         fn()
         synchronize(self._device)
         return (time.perf_counter_ns() - start) / 1e3
+
+    def _device_round(self) -> Callable[[Call, int, float], float]:
+        flush = None if self._device == "cpu" else self._flush_buffer()
+        one_round = self._event_round if self.has_events else self._clock_round
+        return lambda fn, calls, host_us: one_round(fn, flush, calls, host_us)
 
     def _flush_buffer(self) -> Any:
         return torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device=self._device)

@@ -12,10 +12,26 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from .compile_sharing import compile_in_threads
 from .identity import long_digest
 from .launches import code_digest, describe_arguments
 
 UNTRIED_MS = 1e30
+
+
+def compile_candidates_together() -> None:
+    """Makes the autotuner compile its candidates in parallel before it tries them, unless it takes only the first."""
+    from triton.runtime.autotuner import Autotuner
+
+    prune = Autotuner.prune_configs
+
+    def prune_and_compile(tuner: Any, kwargs: dict[str, Any], *more: Any, **named: Any) -> Any:
+        configs = prune(tuner, kwargs, *more, **named)
+        if not hasattr(Autotuner._bench, "takes_first"):
+            compile_in_threads(tuner, configs, kwargs)
+        return configs
+
+    Autotuner.prune_configs = prune_and_compile
 
 
 def take_first_candidate() -> None:
@@ -41,6 +57,7 @@ def take_first_candidate() -> None:
         settled["call"] = tuner.nargs
         return [1.0] * 3
 
+    vars(_bench)["takes_first"] = True
     Autotuner._bench = _bench
 
 

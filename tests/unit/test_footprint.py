@@ -5,6 +5,8 @@ This module needs nothing of Kernelfarm's own environment, so a vendor's Python 
 
 import importlib.util
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -13,11 +15,17 @@ import triton
 from triton.runtime.autotuner import Autotuner
 
 from jobs.probe.benchmark_plugin import BenchmarkPlugin
+from jobs.probe.compile_sharing import SharedCompiler
 from jobs.probe.fallbacks import LaunchWatch
 from jobs.probe.fingerprint import fingerprint
 from jobs.probe.launches import code_digest
 from jobs.probe.protocol import DeviceSpec, LibrarySpec, PytestRequest
-from jobs.probe.tuning import put_small_candidates_first, remember_tuning, take_first_candidate
+from jobs.probe.tuning import (
+    compile_candidates_together,
+    put_small_candidates_first,
+    remember_tuning,
+    take_first_candidate,
+)
 from tests import stand_in_driver
 
 SOURCE = '''\
@@ -270,6 +278,49 @@ def test_one_candidate_is_taken_without_timing_any(load, monkeypatch, small_firs
     assert (compiled.metadata.num_warps, len(stand_in_driver.launched)) == (warps, 2)
 
 
+@pytest.fixture
+def compilers(monkeypatch, tmp_path):
+    """Lists the thread of each compilation that the cache, which starts empty, did not answer."""
+    threads, make_ir = [], triton.compiler.ASTSource.make_ir
+
+    def noting(*args, **kwargs):
+        threads.append(threading.current_thread())
+        return make_ir(*args, **kwargs)
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    monkeypatch.setattr(triton.compiler.ASTSource, "make_ir", noting)
+    for owner, name in ((Autotuner, "_bench"), (Autotuner, "prune_configs"), (triton.compiler, "compile")):
+        monkeypatch.setattr(owner, name, getattr(owner, name))
+    return threads
+
+
+@pytest.mark.parametrize(("takes_first", "compiled"), [(False, 4), (True, 1)])
+def test_candidates_are_compiled_in_threads_unless_only_the_first_is_needed(load, compilers, takes_first, compiled):
+    compile_candidates_together()
+    if takes_first:
+        take_first_candidate()
+    load(*TUNED).op(torch.ones(256))
+    in_threads = not takes_first and hasattr(triton, "AsyncCompileMode")
+    assert [thread is not threading.main_thread() for thread in compilers] == [in_threads] * compiled
+
+
+def test_a_candidate_that_does_not_compile_fails_as_it_does_without_threads(load, compilers):
+    compile_candidates_together()
+    with pytest.raises(triton.CompilationError, match="thrice"):
+        load(*TUNED, "twice(x) * scale", "thrice(x) * scale").op(torch.ones(256))
+    load().op(torch.ones(256))
+    assert compilers[-1] is threading.main_thread()
+
+
+def test_a_kernel_that_two_checkouts_need_at_once_is_compiled_once(load, compilers, tmp_path):
+    compiler = SharedCompiler(is_on_card=True)
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(lambda module: module.op(torch.ones(256)), [load(), load()])
+    assert (len(compilers), first.hash) == (1, second.hash)
+    assert compiler.take_seconds() > 0 == compiler.take_seconds()
+    assert not list((tmp_path / "triton" / "kernelfarm-locks").iterdir())
+
+
 @pytest.mark.parametrize(("is_helper", "launches"), [(True, 1), (False, 2)], ids=["compile helper", "test"])
 def test_tuning_on_a_shared_card_launches_each_candidate_only_once_or_twice(
     load, tmp_path, monkeypatch, is_helper, launches
@@ -282,6 +333,7 @@ def test_tuning_on_a_shared_card_launches_each_candidate_only_once_or_twice(
         monkeypatch.setattr(module, "do_bench_cudagraph", timer, raising=False)
     monkeypatch.setattr(triton.runtime.driver.active, "get_benchmarker", lambda: triton.testing.do_bench)
     monkeypatch.setattr(Autotuner, "check_disk_cache", None, raising=False)
+    monkeypatch.setattr(Autotuner, "prune_configs", Autotuner.prune_configs)
     library = LibrarySpec(str(tmp_path), str(tmp_path), ())
     claims = str(tmp_path) if is_helper else None
     request = PytestRequest(device=DeviceSpec("x86", "cpu"), library=library, claims_folder=claims)

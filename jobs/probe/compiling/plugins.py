@@ -15,7 +15,7 @@ from .. import tuning
 from ..case_reporter import NOT_RUN, CaseReporter
 from ..collection import Collection
 from ..comparators import ComparatorFinder
-from ..compile_helpers import CompileClock
+from ..compile_sharing import SharedCompiler
 from ..events import describe_error, failure, send, shorten
 from ..failures import with_mlir_diagnostic
 from ..launches import watching_launches
@@ -61,7 +61,7 @@ class CompileReporter(CaseReporter):
         super().__init__(request, collection)
         self.import_error: BaseException | None = None
         self._shared_memory = driver.active.utils.get_device_properties(0)["max_shared_mem"]
-        self._compile_clock = CompileClock(is_on_card=True)
+        self._compiler = SharedCompiler(is_on_card=True)
         self._errors: list[BaseException] = []
         self._launched: dict[int, Any] = {}  # The current case's compiled kernels.
         self._hooks = contextlib.ExitStack()
