@@ -37,8 +37,9 @@ def prepare_output(out: torch.Tensor, shape: tuple[int, ...]) -> None:
     torch.autograd.graph.increment_version(out)  # Lets a backward pass that saved `out` detect the write.
 
 
-def shares_memory(x: torch.Tensor, y: torch.Tensor) -> bool:
-    return bool(x.untyped_storage().data_ptr() == y.untyped_storage().data_ptr())
+def shares_memory(x: torch.Tensor, y: torch.Tensor, *more: torch.Tensor) -> bool:
+    """Whether `x` has the same storage as any of the others."""
+    return x.untyped_storage().data_ptr() in [other.untyped_storage().data_ptr() for other in (y, *more)]
 
 
 def is_dense(x: torch.Tensor) -> bool:

@@ -5,7 +5,8 @@ import triton
 import triton.language as tl
 
 from ..arithmetic import cdiv, compute_type, power_of_2_from, scalar, to_bits
-from ..tensors import check, index_type, prepare_output, shares_memory
+from ..plans import Launch, planned
+from ..tensors import index_type, prepare_output, shares_memory
 
 
 @triton.jit(do_not_specialize=["beta_bits", "alpha_bits"])
@@ -42,8 +43,36 @@ def addr_kernel(
     tl.store(pointers, result.to(x_ptr.dtype.element_ty), mask=inside)
 
 
+@planned
+def _plan(
+    tensors: tuple[torch.Tensor, ...], beta_bits: int, alpha_bits: int, reads: bool, block: int, width: int, warps: int
+) -> tuple[Launch, bool]:
+    """Also returns whether the launch works on the transposed input, for which the vectors swap places."""
+    x, left, right = tensors
+    if left.dim() != 1 or right.dim() != 1 or x.shape != (*left.shape, *right.shape):
+        shapes = ", ".join(str(tuple(each.shape)) for each in tensors)
+        raise ValueError(f"expected shapes (m, n), (m,) and (n,), not {shapes}")
+    if transposes := x.stride(0) < x.stride(1):  # Tiles are wide, so their rows should be contiguous in memory.
+        x, left, right = x.T, right, left
+    m, n = x.shape
+    block_n = min(power_of_2_from(n), width)
+    block_m = block // block_n
+    launch = Launch(
+        addr_kernel,
+        (cdiv(m, block_m) * cdiv(n, block_n),),
+        *(m, n, *x.stride(), *left.stride(), *right.stride(), beta_bits, alpha_bits),
+        BLOCK_M=block_m,
+        BLOCK_N=block_n,
+        INDEX=index_type(x, left, right),
+        COMPUTE=compute_type(x.dtype),
+        READ=reads,
+        num_warps=warps,
+    )
+    return launch, transposes
+
+
 def update(
-    x: torch.Tensor,
+    input: torch.Tensor,
     left: torch.Tensor,
     right: torch.Tensor,
     beta: float,
@@ -54,34 +83,19 @@ def update(
     warps: int = 4,
 ) -> None:
     """One program handles `block` elements, in rows of at most `width`."""
-    m, n = x.shape
-    block_n = min(power_of_2_from(n), width)
-    block_m = block // block_n
-    addr_kernel[(cdiv(m, block_m) * cdiv(n, block_n),)](
-        *(x, left, right, m, n, *x.stride(), *left.stride(), *right.stride()),
-        *(to_bits(beta, x.dtype), to_bits(alpha, x.dtype)),
-        BLOCK_M=block_m,
-        BLOCK_N=block_n,
-        INDEX=index_type(x, left, right),
-        COMPUTE=compute_type(x.dtype),
-        READ=bool(beta != 0),
-        num_warps=warps,
-    )
+    settings = to_bits(beta, input.dtype), to_bits(alpha, input.dtype), bool(beta != 0), block, width, warps
+    launch, transposes = _plan((input, left, right), *settings)
+    prepare_output(input, input.shape)
+    if input.numel():
+        if shares_memory(input, left, right):
+            left, right = left.clone(), right.clone()
+            launch, _ = _plan((input, left, right), *settings)
+        launch(*((input, right, left) if transposes else (input, left, right)))
 
 
 def addr_(
     input: torch.Tensor, vec1: torch.Tensor, vec2: torch.Tensor, *, beta: float = 1, alpha: float = 1
 ) -> torch.Tensor:
     """Like `Tensor.addr_`. With `beta=0` the input is not read, so its NaNs do not propagate."""
-    check(input, vec1, vec2)
-    if vec1.dim() != 1 or vec2.dim() != 1 or input.shape != (*vec1.shape, *vec2.shape):
-        shapes = ", ".join(str(tuple(each.shape)) for each in (input, vec1, vec2))
-        raise ValueError(f"expected shapes (m, n), (m,) and (n,), not {shapes}")
-    prepare_output(input, input.shape)
-    if input.numel():
-        left, right = (vector.clone() if shares_memory(vector, input) else vector for vector in (vec1, vec2))
-        if input.stride(0) < input.stride(1):  # Tiles are wide, so their rows should be contiguous in memory.
-            update(input.T, right, left, beta, alpha)
-        else:
-            update(input, left, right, beta, alpha)
+    update(input, vec1, vec2, beta, alpha)
     return input

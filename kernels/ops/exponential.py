@@ -7,7 +7,8 @@ import triton
 import triton.language as tl
 
 from ..arithmetic import cdiv, compute_type, log, scalar, to_bits
-from ..tensors import check, index_type, is_dense, prepare_output
+from ..plans import Launch, planned
+from ..tensors import index_type, is_dense, prepare_output
 
 
 @triton.jit
@@ -33,12 +34,12 @@ def to_exponential(
 @triton.jit(do_not_specialize=["seed_low", "seed_high", "call_low", "call_high", "mean_bits"])
 def exponential_kernel(
     out_ptr: tl.tensor,
-    size: tl.tensor,
-    draws: tl.tensor,
     seed_low: tl.tensor,
     seed_high: tl.tensor,
     call_low: tl.tensor,
     call_high: tl.tensor,
+    size: tl.tensor,
+    draws: tl.tensor,
     mean_bits: tl.tensor,
     least_bits: tl.tensor,
     most_bits: tl.tensor,
@@ -84,27 +85,32 @@ def next_stream(generator: torch.Generator) -> tuple[int, int]:
     return generator.initial_seed(), offset // 4
 
 
-def fill(
-    x: torch.Tensor, lambd: float, generator: torch.Generator | None, *, block: int, warps: int, precise: bool
-) -> torch.Tensor:
-    """`block` is the number of draws that one program makes."""
-    check(x)
+@planned
+def _plan(tensors: tuple[torch.Tensor], lambd: float, block: int, warps: int, precise: bool) -> tuple[Launch, bool]:
     if not lambd > 0:
         raise ValueError(f"expected lambd > 0, not {lambd}")
-    prepare_output(x, x.shape)
-    if not (size := x.numel()):
-        return x
-    index, is_double = index_type(x), x.dtype == torch.float64
-    out = x if is_dense(x) else torch.empty_like(x)
-    default = torch.cuda.default_generators[x.get_device()] if x.is_cuda else torch.default_generator
-    stream = struct.unpack("<4i", struct.pack("<2Q", *next_stream(generator or default)))
-    limits = torch.finfo(x.dtype)
+    (x,) = tensors
+    size, is_double, limits = x.numel(), x.dtype == torch.float64, torch.finfo(x.dtype)
     # Cards may flush fp32 subnormals to zero. fp16 subnormals are kept: they are normal in fp32, and are not rare.
     least = limits.tiny * limits.eps if x.dtype == torch.float16 else limits.tiny
     scalars = [to_bits(value, x.dtype) for value in (1 / lambd, least, limits.max)]
     draws = cdiv(size, 16 * (2 if is_double else 4)) * 16  # A multiple of 16 keeps every part aligned.
-    constants = {"BLOCK": block, "INDEX": index, "COMPUTE": compute_type(x.dtype), "PRECISE": precise or is_double}
-    exponential_kernel[(cdiv(draws, block),)](out, size, draws, *stream, *scalars, **constants, num_warps=warps)
+    options = {"INDEX": index_type(x), "COMPUTE": compute_type(x.dtype), "PRECISE": precise or is_double}
+    grid = (cdiv(draws, block),)
+    return Launch(exponential_kernel, grid, size, draws, *scalars, BLOCK=block, **options, num_warps=warps), is_dense(x)
+
+
+def fill(
+    x: torch.Tensor, lambd: float, generator: torch.Generator | None, *, block: int, warps: int, precise: bool
+) -> torch.Tensor:
+    """`block` is the number of draws that one program makes."""
+    launch, fills_in_place = _plan((x,), float(lambd), block, warps, precise)
+    prepare_output(x, x.shape)
+    if not x.numel():
+        return x
+    out = x if fills_in_place else torch.empty_like(x)
+    default = torch.cuda.default_generators[x.get_device()] if x.is_cuda else torch.default_generator
+    launch(out, *struct.unpack("<4i", struct.pack("<2Q", *next_stream(generator or default))))
     return x if out is x else x.copy_(out)
 
 

@@ -10,9 +10,9 @@ import torch
 from ..ops import addr as generic_addr
 from ..ops import logit as generic_logit
 from ..ops import pow_scalar as generic_pow
-from ..ops.addmm.product import Product, prepare
-from ..ops.addmm.row import RowTile, multiply_row
-from ..ops.addmm.tiled import multiply_tiles
+from ..ops.addmm.product import Multiply, Product, compute
+from ..ops.addmm.row import RowTile, plan_row
+from ..ops.addmm.tiled import plan_tiles
 from ..tensors import check, prepare_output
 
 Op = TypeVar("Op", bound=Callable[..., torch.Tensor])
@@ -53,6 +53,12 @@ def row_tile(product: Product) -> RowTile:
     return next(tile for n, k, tile in ROW_TILES[product.is_transposed] if product.n <= n and product.k <= k)
 
 
+def plan_product(product: Product) -> Multiply:
+    if product.is_row and min(product.n, product.k) >= ROW_PATH_FROM:
+        return plan_row(product, row_tile(product))
+    return plan_tiles(product)
+
+
 @widening
 def addmm(
     input: torch.Tensor,
@@ -63,12 +69,7 @@ def addmm(
     alpha: float = 1,
     out: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    product = prepare(input, mat1, mat2, beta, alpha, out)
-    if product.is_row and min(product.n, product.k) >= ROW_PATH_FROM:
-        multiply_row(product, row_tile(product))
-    else:
-        multiply_tiles(product)
-    return product.delivered_to(out)
+    return compute(plan_product, input, mat1, mat2, beta, alpha, out)
 
 
 def addmm_out(

@@ -2,16 +2,13 @@
 
 import torch
 
-from .product import Product, prepare
-from .row import multiply_row, row_tile
-from .tiled import multiply_tiles
+from .product import Multiply, Product, compute
+from .row import plan_row, row_tile
+from .tiled import plan_tiles
 
 
-def multiply(product: Product) -> None:
-    if product.is_row:
-        multiply_row(product, row_tile(product))
-    else:
-        multiply_tiles(product)
+def plan_product(product: Product) -> Multiply:
+    return plan_row(product, row_tile(product)) if product.is_row else plan_tiles(product)
 
 
 def addmm(
@@ -24,9 +21,7 @@ def addmm(
     out: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Like `torch.addmm`, but never in tf32. `beta=0` skips reading the input, and `alpha=0` skips the matrices."""
-    product = prepare(input, mat1, mat2, beta, alpha, out)
-    multiply(product)
-    return product.delivered_to(out)
+    return compute(plan_product, input, mat1, mat2, beta, alpha, out)
 
 
 def addmm_out(

@@ -1,5 +1,6 @@
 """Validates the operands of addmm, and provides the epilogue that all its kernels share."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -7,7 +8,10 @@ import triton
 import triton.language as tl
 
 from ...arithmetic import compute_type, scalar, to_bits
+from ...plans import planned
 from ...tensors import check, index_type, prepare_output, shares_memory
+
+Multiply = Callable[..., None]  # It takes `a`, `b`, `bias` and `out`, in the layouts for which it was planned.
 
 
 class Product(NamedTuple):
@@ -45,12 +49,41 @@ def prepare(
         raise ValueError(f"expected an input that broadcasts to {(m, n)}, not {tuple(bias.shape)}")
     if out is not None:
         prepare_output(out, (m, n))
-    if out is None or any(shares_memory(out, operand) for operand in (a, b, bias)):
+    if out is None or shares_memory(out, a, b, bias):
         out = a.new_empty((m, n))
     if alpha == 0 or k == 0:
         alpha = k = 0
     constants = {"INDEX": index_type(a, b, bias, out), "COMPUTE": compute_type(a.dtype), "BIAS": bool(beta != 0)}
     return Product(a, b, bias.expand(m, n), out, m, n, k, (to_bits(beta, a.dtype), to_bits(alpha, a.dtype)), constants)
+
+
+def compute(
+    plan_for: Callable[[Product], Multiply],
+    bias: torch.Tensor,
+    a: torch.Tensor,
+    b: torch.Tensor,
+    beta: float,
+    alpha: float,
+    out: torch.Tensor | None,
+) -> torch.Tensor:
+    """Runs addmm with the kernels that `plan_for` chooses."""
+    if out is None:
+        multiply, shape = _plan((a, b, bias), plan_for, float(beta), float(alpha))
+        multiply(a, b, bias, out := a.new_empty(shape))
+        return out
+    product = prepare(bias, a, b, beta, alpha, out)  # Whether `out` overlaps an operand can differ in each call.
+    multiply, _ = _plan(product[:4], plan_for, float(beta), float(alpha))
+    multiply(*product[:4])
+    return product.delivered_to(out)
+
+
+@planned
+def _plan(
+    tensors: tuple[torch.Tensor, ...], plan_for: Callable[[Product], Multiply], beta: float, alpha: float
+) -> tuple[Multiply, tuple[int, int]]:
+    a, b, bias, *out = tensors
+    product = prepare(bias, a, b, beta, alpha, out[0] if out else None)
+    return plan_for(product), (product.m, product.n)
 
 
 @triton.jit

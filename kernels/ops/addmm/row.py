@@ -7,7 +7,8 @@ import triton
 import triton.language as tl
 
 from ...arithmetic import cdiv, loop_end, power_of_2_from
-from .product import Product, finish
+from ...plans import Launch
+from .product import Multiply, Product, finish
 
 PROGRAMS = 1024  # About the number of programs that a large card runs at once.
 LEAST_STEPS = 8  # If each split has fewer loop steps than this, splitting K does not pay for the second launch.
@@ -101,21 +102,32 @@ def row_tile(product: Product) -> RowTile:
     return RowTile(n=block_n, k=block_k, splits=max(splits, 1))
 
 
-def multiply_row(product: Product, tile: RowTile) -> None:
+def plan_row(product: Product, tile: RowTile) -> Multiply:
     a, b, bias, out, _, n, k, scalars, constants = product
     share = cdiv(k, tile.splits * tile.k) * tile.k
     splits = cdiv(k, share)
     ending = (bias.stride(1), out.stride(1), *scalars)
-    parts = out if splits == 1 else out.new_empty((splits, n), dtype=torch.promote_types(out.dtype, torch.float32))
-    row_kernel[(cdiv(n, tile.n), splits)](
-        *(a, b, bias, parts, n, k, loop_end(share), a.stride(1), *b.stride(), *ending),
+    multiply = Launch(
+        row_kernel,
+        (cdiv(n, tile.n), splits),
+        *(n, k, loop_end(share), a.stride(1), *b.stride(), *ending),
         **constants,
         BLOCK_N=tile.n,
         BLOCK_K=tile.k,
         SPLIT=splits > 1,
         num_warps=tile.warps,
     )
-    if splits > 1:
-        add_parts_kernel[(cdiv(n, 64),)](
-            parts, bias, out, n, splits, *ending, **constants, BLOCK_N=64, SPLITS=power_of_2_from(splits)
-        )
+    if splits == 1:
+        return multiply
+    dtype, blocks = torch.promote_types(out.dtype, torch.float32), {"BLOCK_N": 64, "SPLITS": power_of_2_from(splits)}
+    add_parts = Launch(add_parts_kernel, (cdiv(n, 64),), n, splits, *ending, **constants, **blocks)
+
+    def in_two_steps(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor, out: torch.Tensor) -> None:
+        multiply(a, b, bias, parts := out.new_empty((splits, n), dtype=dtype))
+        add_parts(parts, bias, out)
+
+    return in_two_steps
+
+
+def multiply_row(product: Product, tile: RowTile) -> None:
+    plan_row(product, tile)(*product[:4])

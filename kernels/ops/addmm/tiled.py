@@ -8,7 +8,8 @@ import triton.language as tl
 
 from ...arithmetic import cdiv, loop_end
 from ...machine import INTERPRETED
-from .product import Product, finish
+from ...plans import Launch
+from .product import Multiply, Product, finish
 
 BAND = tl.constexpr(8)  # Programs go down this many rows of tiles before moving right, to reuse cached operands.
 WIDEN = tl.constexpr(INTERPRETED)  # The interpreter cannot multiply bf16.
@@ -77,20 +78,28 @@ TUNED_16_BIT = _tuned(tile(128, 128, 64, 8, 3), tile(128, 256, 64, 8, 3), tile(6
 TUNED_32_BIT = _tuned(tile(128, 128, 16, 8, 3), tile(64, 128, 16, 4, 3), tile(32, 64, 32, 4, 2))
 
 
-def launch_tiles(kernel: Any, product: Product, **options: Any) -> None:
+def _launch(kernel: Any, product: Product, **options: Any) -> Launch:
     a, b, bias, out, m, n, k, scalars, constants = product
     strides = (*a.stride(), *b.stride(), *bias.stride(), *out.stride())
-    launch = kernel[lambda chosen: (cdiv(m, chosen["BLOCK_M"]) * cdiv(n, chosen["BLOCK_N"]),)]
-    launch(a, b, bias, out, m, n, loop_end(k), *strides, *scalars, **constants, **options)
+
+    def grid(chosen: dict[str, int]) -> tuple[int]:
+        return (cdiv(m, chosen["BLOCK_M"]) * cdiv(n, chosen["BLOCK_N"]),)
+
+    return Launch(
+        kernel, grid(options) if options else grid, m, n, loop_end(k), *strides, *scalars, **constants, **options
+    )
+
+
+def plan_fixed(fixed: triton.Config, product: Product) -> Multiply:
+    return _launch(tiled_kernel, product, **fixed.kwargs, num_warps=fixed.num_warps, num_stages=fixed.num_stages)
 
 
 def launch_fixed(fixed: triton.Config, product: Product) -> None:
-    launch_tiles(tiled_kernel, product, **fixed.kwargs, num_warps=fixed.num_warps, num_stages=fixed.num_stages)
+    plan_fixed(fixed, product)(*product[:4])
 
 
-def multiply_tiles(product: Product) -> None:
+def plan_tiles(product: Product) -> Multiply:
     dtype = product.out.dtype
     if dtype != torch.float64 and product.m * product.n * product.k >= TUNED_FROM:
-        launch_tiles(TUNED_32_BIT if dtype == torch.float32 else TUNED_16_BIT, product)
-    elif product.out.numel():
-        launch_fixed(DOUBLE if dtype == torch.float64 else SMALL, product)
+        return _launch(TUNED_32_BIT if dtype == torch.float32 else TUNED_16_BIT, product)
+    return plan_fixed(DOUBLE if dtype == torch.float64 else SMALL, product)

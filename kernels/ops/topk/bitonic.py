@@ -1,11 +1,11 @@
 """Selects and sorts the best candidates with a bitonic network. Among equal keys, the lower index comes first."""
 
-import torch
 import triton
 import triton.language as tl
 
 from ...arithmetic import cdiv, power_of_2_from
-from .keys import Rows, load_keys
+from ...plans import Launch
+from .keys import Rows, as_bits, load_keys
 
 
 @triton.jit
@@ -38,11 +38,11 @@ def better_half(keys: tl.tensor, indices: tl.tensor, LANES: tl.constexpr, RUN: t
 @triton.jit(do_not_specialize=["k", "runs"])
 def bitonic_kernel(
     x_ptr: tl.tensor,
-    n: tl.tensor,
-    x_stride: tl.tensor,
     chunks_ptr: tl.tensor,
     values_ptr: tl.tensor,
     indices_ptr: tl.tensor,
+    n: tl.tensor,
+    x_stride: tl.tensor,
     k: tl.tensor,
     runs: tl.tensor,
     INFINITY: tl.constexpr,
@@ -59,36 +59,33 @@ def bitonic_kernel(
         is_listed = indices // CHUNK < k
         chunks = tl.load(chunks_ptr + row * k + indices // CHUNK, mask=is_listed).to(INDEX)
         indices = tl.where(is_listed, chunks * CHUNK + indices % CHUNK, n)
-    keys = load_keys(x_ptr + row * x_stride + indices, indices < n, INFINITY, LARGEST)
+    keys = load_keys(as_bits(x_ptr) + row * x_stride + indices, indices < n, INFINITY, LARGEST)
     for level in tl.static_range(1, LOG_RUN + 1):
         keys, indices = merge(keys, indices, 1 << LOG_LANES, level)
     for level in tl.static_range(LOG_LANES, LOG_RUN, -1):
         keys, indices = better_half(keys, indices, 1 << level, 1 << LOG_RUN)
         keys, indices = merge(keys, indices, 1 << (level - 1), LOG_RUN)
     places = start + tl.arange(0, 1 << LOG_RUN)
-    values = tl.load(x_ptr + row * x_stride + indices, mask=places < k)
-    tl.store(values_ptr + row * k + places, values, mask=places < k)
+    values = tl.load(as_bits(x_ptr) + row * x_stride + indices, mask=places < k)
+    tl.store(as_bits(values_ptr) + row * k + places, values, mask=places < k)
     tl.store(indices_ptr + row * k + places, indices, mask=places < k)
 
 
-def sort_candidates(
-    rows: Rows, k: int, chunks: torch.Tensor | None, chunk: int, *, lanes: int, warps: int, dtype: torch.dtype
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Returns the bit patterns and the indices of the k best elements in each row.
+def plan_sort(rows: Rows, k: int, chunk: int, *, lanes: int, warps: int) -> Launch:
+    """The launch writes the values and the indices of the k best elements in each row.
 
-    If `chunks` is given, only the k chunks that it lists for each row are searched, each `chunk` elements long. If k
-    exceeds `lanes`, the result consists of sorted runs of `lanes` elements, which `merge_runs` must still merge.
+    Unless `chunk` is 0, it searches only the k chunks that its `chunks` argument lists for each row. If k exceeds
+    `lanes`, the result consists of sorted runs of `lanes` elements, which must still be merged.
     """
-    m, n = rows.bits.shape
-    values, indices = rows.bits.new_empty((m, k)), rows.bits.new_empty((m, k), dtype=dtype)
     run = min(power_of_2_from(k), lanes)
-    lanes = power_of_2_from(n) if chunks is None else run * chunk
-    bitonic_kernel[(m * cdiv(k, run),)](
-        *(*rows.arguments, chunks, values, indices, k, cdiv(k, run)),
+    lanes = run * chunk or power_of_2_from(rows.n)
+    return Launch(
+        bitonic_kernel,
+        (rows.m * cdiv(k, run),),
+        *(rows.n, rows.stride, k, cdiv(k, run)),
         **rows.constants,
         CHUNK=chunk,
         LOG_LANES=lanes.bit_length() - 1,
         LOG_RUN=run.bit_length() - 1,
         num_warps=min(cdiv(lanes, 256), warps),
     )
-    return values, indices

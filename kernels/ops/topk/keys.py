@@ -6,30 +6,35 @@ import torch
 import triton
 import triton.language as tl
 
-# For each float dtype: the integer dtype of the same width, and the bit pattern of infinity.
-FORMATS = {
-    torch.float16: (torch.int16, 0x7C00),
-    torch.bfloat16: (torch.int16, 0x7F80),
-    torch.float32: (torch.int32, 0x7F80_0000),
-    torch.float64: (torch.int64, 0x7FF0_0000_0000_0000),
+# The bit pattern of infinity in each float dtype.
+INFINITIES = {
+    torch.float16: 0x7C00,
+    torch.bfloat16: 0x7F80,
+    torch.float32: 0x7F80_0000,
+    torch.float64: 0x7FF0_0000_0000_0000,
 }
 
 
 class Rows(NamedTuple):
-    """A matrix to select from. Each of its rows is contiguous."""
+    """Describes a matrix to select from. Each of its rows is contiguous."""
 
-    bits: torch.Tensor
-    infinity: int  # The bit pattern of infinity, or 0 if `bits` already holds keys.
+    m: int
+    n: int
+    stride: int
+    dtype: torch.dtype  # An integer dtype means that the matrix already holds keys.
     largest: bool
-    index: Any  # Triton's type for offsets.
-
-    @property
-    def arguments(self) -> tuple[torch.Tensor, int, int]:
-        return self.bits, self.bits.shape[1], self.bits.stride(0)
+    offsets: Any  # Triton's type for offsets.
 
     @property
     def constants(self) -> dict[str, Any]:
-        return {"INFINITY": self.infinity, "LARGEST": self.largest, "INDEX": self.index}
+        return {"INFINITY": INFINITIES.get(self.dtype, 0), "LARGEST": self.largest, "INDEX": self.offsets}
+
+
+@triton.jit
+def as_bits(pointer: tl.tensor) -> tl.tensor:
+    """Makes a pointer to integers of the same width. A view of the tensor would cost a microsecond on the host."""
+    WIDTH: tl.constexpr = pointer.dtype.element_ty.primitive_bitwidth
+    return pointer.to(tl.pointer_type(tl.int64 if WIDTH == 64 else tl.int32 if WIDTH == 32 else tl.int16))
 
 
 @triton.jit

@@ -4,20 +4,20 @@ One kernel finds the k-th best key two bits at a time, and lists the elements th
 sorted in runs, another kernel merges the runs.
 """
 
-import torch
 import triton
 import triton.language as tl
 
 from ...arithmetic import cdiv, loop_end
-from .keys import Rows, load_keys
+from ...plans import Launch
+from .keys import Rows, as_bits, load_keys
 
 
 @triton.jit(do_not_specialize=["k"])
 def radix_kernel(
     x_ptr: tl.tensor,
+    chosen_ptr: tl.tensor,
     n: tl.tensor,
     x_stride: tl.tensor,
-    chosen_ptr: tl.tensor,
     k: tl.tensor,
     INFINITY: tl.constexpr,
     LARGEST: tl.constexpr,
@@ -26,7 +26,7 @@ def radix_kernel(
 ) -> None:
     WIDTH: tl.constexpr = x_ptr.dtype.element_ty.primitive_bitwidth
     row = tl.program_id(0).to(INDEX)
-    x_ptr += row * x_stride
+    x_ptr = as_bits(x_ptr) + row * x_stride
     lanes = tl.arange(0, BLOCK).to(INDEX)
     # The k-th key is at least `floor` and below `floor + 4 * unit`. `above` counts the keys above that range.
     unit = tl.full((), 2 ** (WIDTH - 2), tl.int64 if WIDTH == 64 else tl.int32)
@@ -73,6 +73,7 @@ def merge_runs_kernel(
     program, in_row = tl.program_id(0).to(INDEX), (k + BLOCK - 1) // BLOCK
     row, places = program // in_row * k, program % in_row * BLOCK + tl.arange(0, BLOCK)
     inside = places < k
+    values_ptr, merged_values_ptr = as_bits(values_ptr), as_bits(merged_values_ptr)
     keys = load_keys(values_ptr + row + places, inside, INFINITY, LARGEST)
     is_second = (places & run) != 0
     neighbour = (places ^ run) & -run
@@ -89,22 +90,13 @@ def merge_runs_kernel(
     tl.store(merged_indices_ptr + targets, tl.load(indices_ptr + row + places, mask=inside), mask=inside)
 
 
-def choose_by_radix(rows: Rows, k: int, *, lanes: int, warps: int, dtype: torch.dtype) -> torch.Tensor:
-    """Returns the indices of the k best elements in each row, unsorted. Equal keys keep their order."""
-    bits, n, stride = rows.arguments
-    chosen = bits.new_empty((len(bits), k), dtype=dtype)
-    radix_kernel[(len(bits),)](bits, loop_end(n), stride, chosen, k, **rows.constants, BLOCK=lanes, num_warps=warps)
-    return chosen
+def plan_radix(rows: Rows, k: int, *, lanes: int, warps: int) -> Launch:
+    """The launch writes the indices of the k best elements in each row, unsorted. Equal keys keep their order."""
+    numbers = loop_end(rows.n), rows.stride, k
+    return Launch(radix_kernel, (rows.m,), *numbers, **rows.constants, BLOCK=lanes, num_warps=warps)
 
 
-def merge_runs(
-    rows: Rows, values: torch.Tensor, indices: torch.Tensor, *, lanes: int, warps: int
-) -> tuple[torch.Tensor, torch.Tensor]:
-    (m, k), run = values.shape, lanes
-    while run < k:
-        merged = torch.empty_like(values), torch.empty_like(indices)
-        merge_runs_kernel[(m * cdiv(k, lanes),)](
-            values, indices, *merged, k, run, **rows.constants, BLOCK=lanes, num_warps=warps
-        )
-        (values, indices), run = merged, 2 * run
-    return values, indices
+def plan_merges(rows: Rows, k: int, *, lanes: int, warps: int) -> list[Launch]:
+    """Each launch merges the sorted runs in pairs, until one run of k elements is left."""
+    grid, runs = (rows.m * cdiv(k, lanes),), [lanes << step for step in range((cdiv(k, lanes) - 1).bit_length())]
+    return [Launch(merge_runs_kernel, grid, k, run, **rows.constants, BLOCK=lanes, num_warps=warps) for run in runs]
