@@ -357,5 +357,7 @@ def _covered(checks: OpChecks, op: OpSummary, report: Report) -> str:
         host = f", and as low as {speedup(lowest, None)} for a caller where host time dominates" if lowest else ""
         parts.append(f"speedup: {op_speedup(op)}{host}")
     elif not run.settings.benchmarks or any(kind.traits.is_timed for kind in run.kinds):
-        parts.append("no benchmark")
+        # In a run that was cut short, the op may have a benchmark that did not get its turn.
+        is_cut_short = any(each.code is ProblemCode.JOB_FAULT for each in report.coded_problems)
+        parts.append("no benchmark ran" if is_cut_short and run.settings.benchmarks else "no benchmark")
     return f"{op.op}{' (new)' * checks.is_new} on {op.device}: {'; '.join(parts)}."

@@ -20,6 +20,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing import get_context
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -33,6 +34,8 @@ from .launches import watching_launches
 from .protocol import CACHE_DESCRIPTOR, SHARED_CACHE_PATH, PytestRequest, ServerReady, TemplateRefused
 
 IGNORED_FOLDERS = {"__pycache__", ".pytest_cache"}
+# jemalloc handles a fork itself. pyarrow starts this thread, and transformers imports pyarrow if it is installed.
+FORK_SAFE_THREADS = {"jemalloc_bg_thd"}
 
 
 class Template:
@@ -231,7 +234,12 @@ def _pass_cache_to_subprocesses() -> None:
 
 
 def _threads() -> set[str]:
-    return set(os.listdir("/proc/self/task"))
+    threads = set()
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # It has just ended.
+            if (thread / "comm").read_text(errors="replace").strip() not in FORK_SAFE_THREADS:
+                threads.add(thread.name)
+    return threads
 
 
 def _open_files() -> dict[int, str]:

@@ -52,6 +52,14 @@ def test_an_import_that_cannot_be_shared_is_repeated_and_the_report_says_why(far
     )
 
 
+def test_the_thread_that_pyarrow_starts_does_not_prevent_sharing(farm, library, tmp_path):
+    count_imports(library, tmp_path / "imports")
+    library.edit("mylib/__init__.py", "from .double", "import pyarrow\nfrom .double").commit()
+    library.edit("mylib/negate.py", "-x", "x").commit()
+    assert library.judge(farm).verdict == "regressed"
+    assert Counter((tmp_path / "imports").read_text().split()) == {"tree": 1, "base": 1}
+
+
 @pytest.fixture(scope="module")
 def runner(tmp_path_factory):
     with contextlib.closing(Runner(stand_ins()["interpreter"], PYTHON, tmp_path_factory.mktemp("slot"))) as running:

@@ -44,6 +44,7 @@ def test_a_terminal_shows_a_confirmed_failure_and_ctrl_c_reports_it(library, hom
     assert re.search(r"interpreter .*\d of \d jobs done, (about|perhaps) \d+ \w+ left; \w+ of the head", shown)
     assert "✗ confirmed new failure: negate on interpreter: tests/test_negate.py::test_negate" in shown
     assert "the run was interrupted" in report
+    assert "; no benchmark ran." in " ".join(report.split())
     assert re.search(r"interpreter took [\d.]+ s: import [\d.]+ s, compile .*, test .*, timing .*, waiting", report)
     assert (run.returncode, report.splitlines()[-1], processes_in(home)) == (130, "REGRESSED  1 new failure", [])
     stored = stored_report(1)
