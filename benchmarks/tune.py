@@ -5,12 +5,9 @@ From the checkout: python -m benchmarks.tune [CONTEST ...]
 """
 
 import argparse
-import contextlib
-import importlib
 import multiprocessing
 import os
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -166,7 +163,7 @@ def row(dtype: torch.dtype, *, transposed: bool = False) -> Contest:
 
 def square(dtype: torch.dtype) -> Contest:
     half = [(128, 128, 64, 8, 3), (128, 128, 64, 4, 4), (128, 256, 64, 8, 3), (128, 256, 64, 8, 4)]
-    single = [(128, 128, 16, 8, 3), (64, 128, 16, 4, 3), (64, 64, 16, 4, 3), (64, 128, 32, 8, 2)]
+    single = [(128, 128, 16, 8, 3), (64, 128, 16, 4, 3), (64, 128, 32, 4, 3), (128, 256, 16, 8, 3)]
     methods: dict[str, Callable[..., None]] = {
         f"tile{sizes}": partial(launch_fixed, tile(*sizes)) for sizes in (single if dtype == torch.float32 else half)
     }
@@ -210,38 +207,19 @@ def attempt(contest: Contest, call: Call) -> str:
         return f"FAILED: {error!r}"[:150]
 
 
-@contextlib.contextmanager
-def using_flaggems() -> Iterator[None]:
-    with importlib.import_module("flag_gems").use_gems(exclude=["zero_"]):  # The timer's L2 flush calls zero_.
-        yield
-
-
-def compile_contest(name: str, dtype: torch.dtype, flaggems: bool) -> None:
+def compile_contest(name: str, dtype: torch.dtype) -> None:
     contest = CONTESTS[name](dtype)
-    if flaggems:
-        with using_flaggems():
-            contest.torch_call()
-        return
     for call in (contest.present, *contest.candidates.values()):
         attempt(contest, call)
 
 
-def tune_apart(folder: str) -> None:
-    """Gives FlagGems a new tuning cache, so that choices made while the card was shared are never timed."""
-    os.environ["FLAGGEMS_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
-
-
-def run_contest(name: str, dtype: torch.dtype, timer: Timer | None, flaggems: bool) -> list[str]:
+def run_contest(name: str, dtype: torch.dtype, timer: Timer | None) -> list[str]:
     def time(call: Call) -> float:
         return float(median(timer.time(call, None)["device_us"])) if timer else 0.0
 
     contest, source = CONTESTS[name](dtype), randn(SIDE, SIDE, dtype=dtype)
     torch_us, copy_us = time(contest.torch_call), time(partial(torch.empty_like(source).copy_, source))
     print(f"{name} {dtype}" + f": torch {torch_us:.1f} µs, copy of {SIDE}² {copy_us:.1f} µs" * bool(timer))
-    if flaggems:
-        with using_flaggems():
-            contest.torch_call()
-            print(f" FlagGems: {time(contest.torch_call):.1f} µs")
     outcomes = []
     for label, call in {"present": contest.present, **contest.candidates}.items():
         outcomes.append(outcome := attempt(contest, call))
@@ -255,27 +233,19 @@ def run_contest(name: str, dtype: torch.dtype, timer: Timer | None, flaggems: bo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("contests", nargs="*", metavar="CONTEST", help=", ".join(CONTESTS))
-    parser.add_argument("--flaggems", action="store_true", help="time FlagGems too; it must be importable")
     options = parser.parse_args()
     names = options.contests or list(CONTESTS)
-    if options.flaggems and INTERPRETED:
-        parser.error("--flaggems needs a card")
     if unknown := set(names) - set(CONTESTS):
         parser.error(f"no contest {', '.join(sorted(unknown))}; there are {', '.join(CONTESTS)}")
     entries = list(product(names, DTYPES))
     if INTERPRETED:
         print("Interpreted: results are checked, and nothing is timed.")
     else:  # Compiling takes far longer than timing, so several processes fill Triton's cache first.
-        work = [(*entry, theirs) for entry in reversed(entries) for theirs in {False, options.flaggems}]
-        spawn, processes = multiprocessing.get_context("spawn"), min(os.cpu_count() or 1, 16)
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            ProcessPoolExecutor(processes, spawn, tune_apart, (folder,)) as pool,
-        ):
-            list(pool.map(compile_contest, *zip(*work, strict=True)))
+        with ProcessPoolExecutor(min(os.cpu_count() or 1, 16), multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(compile_contest, *zip(*reversed(entries), strict=True)))
         print(f"{torch.cuda.get_device_name()}: device time, speedup over torch, share of the copy's bandwidth")
     timer = None if INTERPRETED else Timer(DEVICE)
-    outcomes = {outcome for name, dtype in entries for outcome in run_contest(name, dtype, timer, options.flaggems)}
+    outcomes = {outcome for name, dtype in entries for outcome in run_contest(name, dtype, timer)}
     raise SystemExit(outcomes != {"right"})
 
 

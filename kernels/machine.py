@@ -27,3 +27,8 @@ INTERPRETED = os.environ.setdefault("TRITON_INTERPRET", "0" if HARDWARE else "1"
 # The device depends on the hardware, not on VENDOR, so that any vendor's overrides can be tested on any card.
 DEVICE = "cpu" if INTERPRETED or HARDWARE in (None, "arm") else "ptpu" if HARDWARE == "sunrise" else "cuda"
 LACKS = {"iluvatar": (torch.float64,), "sunrise": (torch.float64, torch.bfloat16, torch.int64)}.get(VENDOR, ())
+
+
+def has_triton(*version: int) -> bool:
+    """Whether Triton has at least this version."""
+    return tuple(map(int, import_module("triton").__version__.split(".")[:2])) >= version

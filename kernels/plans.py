@@ -9,15 +9,14 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import torch
-import triton
 
-from .machine import DEVICE, INTERPRETED
+from .machine import DEVICE, INTERPRETED, has_triton
 from .tensors import check
 
 Plan = TypeVar("Plan")
 MOST_PLANS = 4096  # For each op. A model with varying shapes could otherwise collect plans without end.
 # Before Triton 3.3, a compiled kernel takes other arguments than its function does.
-LAUNCHES_DIRECTLY = not INTERPRETED and tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 3)
+LAUNCHES_DIRECTLY = not INTERPRETED and has_triton(3, 3)
 
 
 def planned(make_plan: Callable[..., Plan]) -> Callable[..., Plan]:

@@ -15,10 +15,16 @@ import torch
 import triton
 
 import kernels
+from kernels.machine import has_triton
+from kernels.ops.addmm.persistent import plan_persistent
+from kernels.ops.addmm.product import compute
+from kernels.ops.addmm.tiled import plan_fixed, tile
 from kernels.tensors import DTYPES
 from tests import stand_in_driver
 
 SIDE = 8192
+on_hopper = partial(plan_persistent, multiprocessors=132)
+with_fp64_dot = partial(plan_fixed, tile(64, 128, 32, 4, 3, fp64_dot=True))
 
 
 def calls(dtype):
@@ -34,6 +40,12 @@ def calls(dtype):
     yield "addmm", "row", lambda: kernels.addmm(vector, row, x)
     yield "addmm", "row, transposed", lambda: kernels.addmm(vector, row, x.T)
     yield "addmm", "square", lambda: kernels.addmm(vector, x, x)
+    if dtype.itemsize == 2 and has_triton(3, 6):
+        for b in (x, x.T):
+            yield "addmm", "persistent", partial(compute, on_hopper, vector, x, b, 1, 1, None)
+    if dtype == torch.float32 and has_triton(3, 6):
+        yield "addmm", "fp64 dot", partial(compute, with_fp64_dot, vector, x, x, 1, 1, None)
+    yield "addmm", "split row", lambda: kernels.addmm(new(16), new(1, 2**16), new(2**16, 16))
     yield "addmm", "small", lambda: kernels.addmm(new(()), small, small, beta=0)
     yield "addmm", "1 x 1", lambda: kernels.addmm(new(1), new(1, 1), new(1, 1))
     yield "topk", "", lambda: kernels.topk(tall, 8)
@@ -91,8 +103,13 @@ def main(ops):
         if op in (ops or [op]):
             launched.clear()
             call()
-            for kernel in launched:
-                print(json.dumps({"op": op, "case": case, "dtype": str(dtype)[6:], **resources(kernel)}), flush=True)
+            compiled, before = list(launched), len(stand_in_driver.launched)
+            launched.clear()
+            call()
+            again = {"direct_launches": len(stand_in_driver.launched) - before, "through_triton": len(launched)}
+            for kernel in compiled:
+                line = {"op": op, "case": case, "dtype": str(dtype)[6:], **again, **resources(kernel)}
+                print(json.dumps(line), flush=True)
 
 
 if __name__ == "__main__":

@@ -12,12 +12,14 @@ def sizes(name, *, interpreted, on_a_card):
     return pytest.mark.parametrize(name, [interpreted] if INTERPRETED else on_a_card)
 
 
-pytestmark = pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+DTYPES = [torch.float16, torch.float32]
+dtypes = pytest.mark.parametrize("dtype", DTYPES)
 squares = sizes("side", interpreted=32, on_a_card=[256, 2048, 8192])
 randn = partial(torch.randn, device=DEVICE)
 
 
 @pytest.mark.logit
+@dtypes
 @squares
 def test_logit(farm_bench, side, dtype):
     x = torch.rand(side, side, dtype=dtype, device=DEVICE)
@@ -25,6 +27,7 @@ def test_logit(farm_bench, side, dtype):
 
 
 @pytest.mark.pow_scalar
+@dtypes
 @squares
 def test_pow_scalar(farm_bench, side, dtype):
     x = randn(side, side, dtype=dtype)
@@ -32,6 +35,7 @@ def test_pow_scalar(farm_bench, side, dtype):
 
 
 @pytest.mark.logit
+@dtypes
 @sizes("side", interpreted=32, on_a_card=[8192])
 def test_device_copy(farm_bench, side, dtype):
     """Measures the peak bandwidth for elementwise ops. It has no reference, so it does not affect any speedup."""
@@ -41,6 +45,7 @@ def test_device_copy(farm_bench, side, dtype):
 
 
 @pytest.mark.exponential_
+@dtypes
 @squares
 def test_exponential(farm_bench, side, dtype):
     x = torch.empty(side, side, dtype=dtype, device=DEVICE)
@@ -48,6 +53,7 @@ def test_exponential(farm_bench, side, dtype):
 
 
 @pytest.mark.addr_
+@dtypes
 @squares
 def test_addr(farm_bench, side, dtype):
     x, (left, right) = randn(side, side, dtype=dtype), randn(2, side, dtype=dtype)
@@ -56,6 +62,7 @@ def test_addr(farm_bench, side, dtype):
 
 
 @pytest.mark.addmm
+@dtypes
 @pytest.mark.parametrize("transposed", [False, True])
 @squares
 def test_addmm_of_one_row(farm_bench, side, transposed, dtype):
@@ -65,6 +72,7 @@ def test_addmm_of_one_row(farm_bench, side, transposed, dtype):
 
 
 @pytest.mark.addmm
+@pytest.mark.parametrize("dtype", DTYPES if INTERPRETED else [*DTYPES, torch.bfloat16])
 @sizes("side", interpreted=32, on_a_card=[256, 4096])
 def test_addmm_of_squares(farm_bench, side, dtype):
     bias, (a, b) = randn(side, dtype=dtype), randn(2, side, side, dtype=dtype)
@@ -72,6 +80,7 @@ def test_addmm_of_squares(farm_bench, side, dtype):
 
 
 @pytest.mark.topk
+@dtypes
 @sizes(("rows", "n", "k"), interpreted=(1, 8, 2), on_a_card=[(64, 1024, 8), (4096, 16384, 8), (256, 16384, 512)])
 def test_topk(farm_bench, rows, n, k, dtype):
     x = randn(rows, n, dtype=dtype)

@@ -51,6 +51,14 @@ def test_16_bit_products_use_the_matrix_units_and_fp32_never_tf32(nvidia):
     assert [each for each in nvidia if each["tf32"]] == []
 
 
+def test_the_persistent_kernel_uses_the_matrix_units_and_spills_nothing(nvidia):
+    assert {(each["wgmma"], each["spilled"]) for each in nvidia if each["case"] == "persistent"} == {(True, 0)}
+
+
+def test_a_repeated_call_launches_its_kernels_without_tritons_dispatch(nvidia):
+    assert [each for each in nvidia if each["through_triton"] or not each["direct_launches"]] == []
+
+
 @pytest.mark.parametrize("vendor", OVERRIDDEN)
 def test_the_overrides_compile(vendor):
     assert {each["op"] for each in compiled(vendor, *OVERRIDDEN[vendor])} == set(OVERRIDDEN[vendor])
@@ -60,3 +68,9 @@ def test_the_tuning_script_checks_its_candidates_and_states_no_interpreted_time(
     lines = run("benchmarks.tune", "logit", "exponential_", "addr_", "row", TRITON_INTERPRET="1")
     assert {line.rpartition(": ")[2] for line in lines if line.startswith(" ")} == {"right"}
     assert not any("µs" in line for line in lines)
+
+
+def test_the_comparison_with_torch_finds_each_ops_launches_and_states_no_interpreted_time():
+    lines = run("benchmarks.kernel_times", "-k", "dtype0", TRITON_INTERPRET="1")
+    launches = [line.partition(": ")[2] for line in lines if line.startswith("test_") and "copy" not in line]
+    assert launches == ["1 launches, interpreted"] * 8

@@ -2,13 +2,18 @@
 
 import torch
 
+from .persistent import hopper_multiprocessors, plan_persistent, suits_persistent
 from .product import Multiply, Product, compute
 from .row import plan_row, row_tile
 from .tiled import plan_tiles
 
 
 def plan_product(product: Product) -> Multiply:
-    return plan_row(product, row_tile(product)) if product.is_row else plan_tiles(product)
+    if product.is_row:
+        return plan_row(product, row_tile(product))
+    if suits_persistent(product, multiprocessors := hopper_multiprocessors(product.a.device)):
+        return plan_persistent(product, multiprocessors)
+    return plan_tiles(product)
 
 
 def addmm(

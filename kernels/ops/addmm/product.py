@@ -89,15 +89,13 @@ def _plan(
 @triton.jit
 def finish(
     total: tl.tensor,
-    bias_ptrs: tl.tensor,
-    out_ptrs: tl.tensor,
-    inside: tl.tensor,
+    bias: tl.tensor,
     beta_bits: tl.tensor,
     alpha_bits: tl.tensor,
     COMPUTE: tl.constexpr,
     BIAS: tl.constexpr,
-) -> None:
+) -> tl.tensor:
     result = scalar(alpha_bits, COMPUTE) * total
     if BIAS:
-        result += scalar(beta_bits, COMPUTE) * tl.load(bias_ptrs, mask=inside).to(COMPUTE)
-    tl.store(out_ptrs, result.to(out_ptrs.dtype.element_ty), mask=inside)
+        result += scalar(beta_bits, COMPUTE) * bias.to(COMPUTE)
+    return result

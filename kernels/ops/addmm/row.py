@@ -13,6 +13,7 @@ from .product import Multiply, Product, finish
 PROGRAMS = 1024  # About the number of programs that a large card runs at once.
 LEAST_STEPS = 8  # If each split has fewer loop steps than this, splitting K does not pay for the second launch.
 MOST_SPLITS = 64
+TILE_BYTES = 2**15  # A larger tile no longer fits in the registers of eight warps.
 WIDE = 120 * 64  # With this many columns, each multiprocessor of a large card has a program without splitting K.
 
 
@@ -49,6 +50,8 @@ def row_kernel(
     columns = tl.program_id(0).to(INDEX) * BLOCK_N + tl.arange(0, BLOCK_N)
     split = tl.program_id(1).to(INDEX)
     inside = columns < n
+    # A small product is bound by memory latency. Loading the bias now overlaps its latency with that of the matrix.
+    bias = tl.load(bias_ptr + columns * bias_stride, mask=inside) if BIAS and not SPLIT else 0
     # Accumulating a whole tile means that threads exchange their sums only once, after the loop.
     sums = tl.full((BLOCK_N, BLOCK_K), 0, COMPUTE)
     for start in range(0, share, BLOCK_K):
@@ -62,8 +65,8 @@ def row_kernel(
     if SPLIT:
         tl.store(out_ptr + split * n + columns, total, mask=inside)
     else:
-        bias_ptrs, out_ptrs = bias_ptr + columns * bias_stride, out_ptr + columns * out_stride
-        finish(total, bias_ptrs, out_ptrs, inside, beta_bits, alpha_bits, COMPUTE, BIAS)
+        result = finish(total, bias, beta_bits, alpha_bits, COMPUTE, BIAS)
+        tl.store(out_ptr + columns * out_stride, result.to(out_ptr.dtype.element_ty), mask=inside)
 
 
 @triton.jit(do_not_specialize=["splits", "beta_bits", "alpha_bits"])
@@ -88,18 +91,27 @@ def add_parts_kernel(
     split = tl.arange(0, SPLITS)[:, None]
     inside = columns < n
     parts = tl.load(parts_ptr + split * n + columns[None, :], mask=(split < splits) & inside[None, :], other=0.0)
-    bias_ptrs, out_ptrs = bias_ptr + columns * bias_stride, out_ptr + columns * out_stride
-    finish(tl.sum(parts, 0), bias_ptrs, out_ptrs, inside, beta_bits, alpha_bits, COMPUTE, BIAS)
+    bias = tl.load(bias_ptr + columns * bias_stride, mask=inside) if BIAS else 0
+    result = finish(tl.sum(parts, 0), bias, beta_bits, alpha_bits, COMPUTE, BIAS)
+    tl.store(out_ptr + columns * out_stride, result.to(out_ptr.dtype.element_ty), mask=inside)
 
 
 def row_tile(product: Product) -> RowTile:
-    """Chooses a tile that is long in the contiguous direction, and splits K until the card is fully occupied."""
-    if not product.is_transposed and product.n >= WIDE and product.k >= 256 and product.b.itemsize <= 4:
+    """Chooses a tile that gives every multiprocessor a program, and each program few steps along K.
+
+    Each step waits for memory, and a second launch costs as much as two steps. So K is split only as a last resort.
+    """
+    n, k, itemsize = power_of_2_from(product.n), max(power_of_2_from(product.k), 128), product.b.itemsize
+    if product.is_transposed:
+        block_k, warps = k if k <= 2048 else 1024, 4
+        block_n = min(max(n // 512, 4), 4096 // block_k)
+    elif product.n >= WIDE and product.k >= 256 and itemsize <= 4:
         return RowTile(n=64, k=256, warps=8)
-    block_k = min(max(power_of_2_from(product.k), 128), 1024) if product.is_transposed else 64
-    block_n = 4096 // block_k
+    else:
+        block_n, warps = min(max(n // 128, 8), 32), 8
+        block_k = min(k, TILE_BYTES // (block_n * itemsize))
     splits = min(PROGRAMS // cdiv(product.n, block_n), product.k // (LEAST_STEPS * block_k), MOST_SPLITS)
-    return RowTile(n=block_n, k=block_k, splits=max(splits, 1))
+    return RowTile(n=block_n, k=block_k, warps=warps, splits=max(splits, 1))
 
 
 def plan_row(product: Product, tile: RowTile) -> Multiply:

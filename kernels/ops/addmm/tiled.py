@@ -7,13 +7,22 @@ import triton
 import triton.language as tl
 
 from ...arithmetic import cdiv, loop_end
-from ...machine import INTERPRETED
+from ...machine import HARDWARE, INTERPRETED, has_triton
 from ...plans import Launch
 from .product import Multiply, Product, finish
 
-BAND = tl.constexpr(8)  # Programs go down this many rows of tiles before moving right, to reuse cached operands.
+BAND = tl.constexpr(16)  # Programs go down this many rows of tiles before moving right, to reuse cached operands.
 WIDEN = tl.constexpr(INTERPRETED)  # The interpreter cannot multiply bf16.
 TUNED_FROM = 2**24  # In multiplications. For smaller products, the launch overhead exceeds what tuning could save.
+
+
+@triton.jit
+def corner(tile: tl.tensor, m: tl.tensor, n: tl.tensor, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> tl.tensor:
+    """Returns the first row and the first column of the tile with this number."""
+    in_band = BAND * ((n + BLOCK_N - 1) // BLOCK_N)
+    top = tile // in_band * BAND
+    height = tl.minimum((m + BLOCK_M - 1) // BLOCK_M - top, BAND)
+    return (top + tile % in_band % height) * BLOCK_M, tile % in_band // height * BLOCK_N
 
 
 @triton.jit(do_not_specialize=["beta_bits", "alpha_bits"])
@@ -38,34 +47,45 @@ def tiled_kernel(
     INDEX: tl.constexpr,
     COMPUTE: tl.constexpr,
     BIAS: tl.constexpr,
+    WHOLE: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
+    FP64_DOT: tl.constexpr,
 ) -> None:
-    tile, in_band = tl.program_id(0).to(INDEX), BAND * ((n + BLOCK_N - 1) // BLOCK_N)
-    top = tile // in_band * BAND
-    height = tl.minimum((m + BLOCK_M - 1) // BLOCK_M - top, BAND)
-    rows = ((top + tile % in_band % height) * BLOCK_M + tl.arange(0, BLOCK_M))[:, None]
-    columns = (tile % in_band // height * BLOCK_N + tl.arange(0, BLOCK_N))[None, :]
-    total = tl.full((BLOCK_M, BLOCK_N), 0, COMPUTE)
+    """WHOLE says that no tile reaches past an edge. FP64_DOT multiplies fp32 operands as fp64, on the matrix units."""
+    top, left = corner(tl.program_id(0).to(INDEX), m, n, BLOCK_M, BLOCK_N)
+    rows, columns = top + tl.arange(0, BLOCK_M)[:, None], left + tl.arange(0, BLOCK_N)[None, :]
+    across, down = tl.arange(0, BLOCK_K).to(INDEX)[None, :], tl.arange(0, BLOCK_K).to(INDEX)[:, None]
+    a_ptrs = a_ptr + rows * a_stride_m + across * a_stride_k
+    b_ptrs = b_ptr + down * b_stride_k + columns * b_stride_n
+    step = tl.full((), BLOCK_K, INDEX)
+    total = tl.full((BLOCK_M, BLOCK_N), 0, tl.float64 if FP64_DOT else COMPUTE)
     for start in range(0, k, BLOCK_K):
-        inner = start + tl.arange(0, BLOCK_K).to(INDEX)
-        across, down = inner[None, :], inner[:, None]
-        a = tl.load(a_ptr + rows * a_stride_m + across * a_stride_k, mask=(rows < m) & (across < k), other=0.0)
-        b = tl.load(b_ptr + down * b_stride_k + columns * b_stride_n, mask=(down < k) & (columns < n), other=0.0)
+        if WHOLE:
+            a, b = tl.load(a_ptrs), tl.load(b_ptrs)
+        else:
+            a = tl.load(a_ptrs, mask=(rows < m) & (across < k - start), other=0.0)
+            b = tl.load(b_ptrs, mask=(down < k - start) & (columns < n), other=0.0)
         if WIDEN:
             a, b = a.to(COMPUTE), b.to(COMPUTE)
-        if total.dtype == tl.float64:  # Older versions of Triton have no tl.dot for fp64.
+        if FP64_DOT:
+            total = tl.dot(a.to(tl.float64), b.to(tl.float64), total, out_dtype=tl.float64)
+        elif total.dtype == tl.float64:  # Older versions of Triton have no tl.dot for fp64.
             total += tl.sum(a[:, :, None] * b[None, :, :], 1)
         else:
             total = tl.dot(a, b, total, input_precision="ieee")
-    bias_ptrs = bias_ptr + rows * bias_stride_m + columns * bias_stride_n
-    out_ptrs = out_ptr + rows * out_stride_m + columns * out_stride_n
-    finish(total, bias_ptrs, out_ptrs, (rows < m) & (columns < n), beta_bits, alpha_bits, COMPUTE, BIAS)
+        a_ptrs += step * a_stride_k
+        b_ptrs += step * b_stride_k
+    inside = (rows < m) & (columns < n)
+    bias = tl.load(bias_ptr + rows * bias_stride_m + columns * bias_stride_n, mask=inside) if BIAS else 0
+    result = finish(total.to(COMPUTE), bias, beta_bits, alpha_bits, COMPUTE, BIAS)
+    tl.store(out_ptr + rows * out_stride_m + columns * out_stride_n, result.to(out_ptr.dtype.element_ty), mask=inside)
 
 
-def tile(m: int, n: int, k: int, warps: int, stages: int) -> triton.Config:
-    return triton.Config({"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": k}, num_warps=warps, num_stages=stages)
+def tile(m: int, n: int, k: int, warps: int, stages: int, *, fp64_dot: bool = False) -> triton.Config:
+    sizes = {"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": k}
+    return triton.Config(sizes | {"FP64_DOT": fp64_dot}, num_warps=warps, num_stages=stages)
 
 
 def _tuned(*tiles: triton.Config) -> Any:
@@ -74,20 +94,25 @@ def _tuned(*tiles: triton.Config) -> Any:
 
 
 SMALL, DOUBLE = tile(32, 32, 32, 4, 2), tile(32, 32, 8, 4, 1)
-TUNED_16_BIT = _tuned(tile(128, 128, 64, 8, 3), tile(128, 256, 64, 8, 3), tile(64, 64, 64, 4, 3))
-TUNED_32_BIT = _tuned(tile(128, 128, 16, 8, 3), tile(64, 128, 16, 4, 3), tile(32, 64, 32, 4, 2))
+TILES_16_BIT = (tile(128, 128, 64, 8, 3), tile(128, 256, 64, 8, 4), tile(64, 64, 64, 4, 3), tile(64, 32, 64, 4, 4))
+TILES_32_BIT = (tile(128, 128, 16, 8, 3), tile(64, 128, 32, 4, 3), tile(32, 64, 32, 4, 2))
+# The matrix units of a data-centre card multiply fp64 as fast as its other units multiply fp32, with fewer loads.
+FP64_TILES = (tile(64, 128, 32, 4, 3, fp64_dot=True),) if HARDWARE == "nvidia" and has_triton(3, 6) else ()
+TUNED_16_BIT, TUNED_32_BIT = _tuned(*TILES_16_BIT), _tuned(*TILES_32_BIT, *FP64_TILES)
 
 
 def _launch(kernel: Any, product: Product, **options: Any) -> Launch:
+    """Without options, `kernel` must be an autotuner."""
     a, b, bias, out, m, n, k, scalars, constants = product
     strides = (*a.stride(), *b.stride(), *bias.stride(), *out.stride())
 
     def grid(chosen: dict[str, int]) -> tuple[int]:
         return (cdiv(m, chosen["BLOCK_M"]) * cdiv(n, chosen["BLOCK_N"]),)
 
-    return Launch(
-        kernel, grid(options) if options else grid, m, n, loop_end(k), *strides, *scalars, **constants, **options
-    )
+    tiles = [options] if options else [each.kwargs for each in kernel.configs]
+    is_whole = not any(m % each["BLOCK_M"] or n % each["BLOCK_N"] or k % each["BLOCK_K"] for each in tiles)
+    numbers = m, n, loop_end(k), *strides, *scalars
+    return Launch(kernel, grid(options) if options else grid, *numbers, **constants, WHOLE=is_whole, **options)
 
 
 def plan_fixed(fixed: triton.Config, product: Product) -> Multiply:

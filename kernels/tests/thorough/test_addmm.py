@@ -1,13 +1,19 @@
+from functools import partial
 from math import inf, nan
 
 import pytest
 import torch
 
 from ... import addmm
-from ..reference import DTYPES, randn
+from ...machine import DEVICE, INTERPRETED, has_triton
+from ...ops.addmm.persistent import hopper_multiprocessors, plan_persistent, suits_persistent
+from ...ops.addmm.product import compute, prepare
+from ...ops.addmm.tiled import FP64_TILES, TILES_16_BIT, TILES_32_BIT, plan_fixed
+from ..reference import DTYPES, assert_close, exact, randn, sum_tolerance
 from ..test_addmm import check, operands
 
 pytestmark = pytest.mark.addmm
+HOPPER = hopper_multiprocessors(torch.device(DEVICE)) > 0
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -21,8 +27,53 @@ def test_one_row_by_many_columns():
     check(*operands(1, 7700, 300, torch.float16))
 
 
-def test_one_long_row_by_few_columns():
-    check(*operands(1, 3, 25_000, transposed=True))
+@pytest.mark.parametrize("transposed", [False, True])
+def test_one_long_row_by_few_columns(transposed):
+    check(*operands(1, 3, 25_000, transposed=transposed))
+
+
+def check_plan(plan_for, bias, a, b, beta=0.3):
+    expected = torch.addmm(exact(bias), exact(a), exact(b), beta=beta, alpha=-1.7)
+    for _ in range(2):  # On a card, the second call goes straight to the compiled kernel.
+        assert_close(compute(plan_for, bias, a, b, beta, -1.7, None), expected, a.dtype, sum_tolerance(len(b), a.dtype))
+
+
+@pytest.mark.parametrize("sizes", [(128, 256, 128), (130, 250, 70)], ids=["whole tiles", "edges"])
+@pytest.mark.parametrize(
+    ("tile", "dtype"),
+    [(each, torch.float16) for each in TILES_16_BIT] + [(each, torch.float32) for each in TILES_32_BIT + FP64_TILES],
+    ids=lambda each: "-".join(map(str, each.kwargs.values())) if hasattr(each, "kwargs") else None,
+)
+def test_every_tile_that_tuning_may_choose(tile, dtype, sizes):
+    check_plan(partial(plan_fixed, tile), *operands(*sizes, dtype))
+
+
+@pytest.mark.skipif(not (HOPPER or (INTERPRETED and has_triton(3, 9))), reason="needs Hopper, or a recent interpreter")
+@pytest.mark.parametrize(("dtype", "beta"), [(torch.float16, 0.3), (torch.bfloat16, 0)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_persistent_programs_that_take_several_tiles_with_edges(transposed, dtype, beta):
+    bias, a, b = operands(264, 520, 136, dtype, transposed)
+    check_plan(partial(plan_persistent, multiprocessors=4), bias if beta else bias.fill_(nan), a, b, beta)
+
+
+@pytest.mark.skipif(not HOPPER, reason="needs Hopper")
+@pytest.mark.parametrize("transposed", [False, True])
+def test_large_enough_to_be_persistent(transposed):
+    check(*operands(2100, 2056, 264, torch.float16, transposed), beta=0.3, alpha=-1.7)
+
+
+def test_only_aligned_16_bit_products_with_one_row_of_input_suit_the_persistent_kernel():
+    def suits(bias, a, b):
+        return suits_persistent(prepare(bias, a, b, 1, 1, None), multiprocessors=4)
+
+    bias, a, b = operands(264, 520, 272, torch.float16)
+    assert suits(bias, a, b)
+    assert suits(bias, a[:, 8:], b.T.contiguous().T[8:])
+    assert not suits(bias, a[:, 1:-7], b[8:])
+    assert not suits(bias, a[:1].expand(264, -1), b)
+    assert not suits(bias.expand(264, -1).contiguous(), a, b)
+    assert not suits(bias[:256], a[:128], b[:, :256])
+    assert not suits(bias.float(), a.float(), b.float())
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:3])
@@ -31,7 +82,7 @@ def test_large_enough_to_be_tuned(dtype):
 
 
 def test_more_rows_than_one_band_of_tiles():
-    check(*operands(330, 70, 5))
+    check(*operands(590, 70, 5))
 
 
 @pytest.mark.parametrize("m", [1, 5])
