@@ -111,7 +111,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as tuning:
         os.environ["FLAGGEMS_CACHE_DIR"] = tuning  # Its choices may have been made while the card was shared.
         plugin = SideBySide(importlib.import_module("flag_gems") if options.flaggems else None)
-        status = pytest.main(["-q", str(Path(kernels.__file__).with_name("benchmarks")), *passed_on], [plugin])
+        folder = str(Path(kernels.__file__).with_name("benchmarks"))
+        status = pytest.main(["-q", "-Wignore", folder, *passed_on], [plugin])  # FlagGems' kernels cause warnings.
     print("\n".join(plugin.lines))
     sys.exit(status)
 

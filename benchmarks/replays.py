@@ -18,6 +18,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain, zip_longest
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -96,10 +97,11 @@ def main() -> None:
             tested = run_for(options.seconds[0], runner, lease, library)
             print(f"{time.monotonic() - started:.0f} s: {len(tested.tries):,} test cases have run", flush=True)
             by_op = group_values((call.op, call) for call in tested.calls)
+            # Each op's first call goes before any op's second, so that a time limit cuts no op entirely.
+            ranks = zip_longest(*(chosen_calls(by_op.get(op, ())) for op in options.ops))
             calls = tuple(
-                replace(call, variations=tuple(settings.replay.checks(op)), seconds=settings.replay.seconds)
-                for op in options.ops
-                for call in chosen_calls(by_op.get(op, ()))
+                replace(call, variations=tuple(settings.replay.checks(call.op)), seconds=settings.replay.seconds)
+                for call in filter(None, chain.from_iterable(ranks))
             )
             lease = replace(lease, task=replace(task, cases=(REPLAY,), calls=calls))
             checks = run_for(options.seconds[1], runner, lease, library).replays if calls else []

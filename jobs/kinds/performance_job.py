@@ -5,7 +5,6 @@ A first job measures one commit. Where base and head may differ, follow-up jobs 
 
 import contextlib
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -76,9 +75,7 @@ class PerformanceJob(SuiteJob):
 
         if self.pool.untimed_jobs and self.slot.card:
             self._run_compile_helpers(request, range(1, 1 + EARLY_HELPERS), while_others_run)
-        while self.pool.untimed_jobs:
-            self.report(Results())
-            time.sleep(0.05)
+        self.wait_for_untimed_jobs()
 
     def _run_compile_helpers(self, request: PytestRequest, lanes: range, report: ReportResults) -> None:
         """Fills Triton's cache from other lanes: see `probe/compile_helpers.py`.

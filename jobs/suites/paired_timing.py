@@ -61,6 +61,7 @@ class PairedTiming:
         while wanted and left:
             size = min(wanted, left, max(1, job.processes // 2))
             batch = [(_PairedProcess("base", base), _PairedProcess("head", head)) for _ in range(size)]
+            job.wait_for_untimed_jobs()
             with job.pool.turns.taking(Turn(job=job.lease.job, is_exclusive=True), self._heartbeat):
                 start, self._importing = time.monotonic(), 0
                 voids = self._run_batch(batch)

@@ -122,6 +122,12 @@ class SuiteJob:
             template.wait(max(self.settings.timeout, MIN_IMPORT_SECONDS), lambda: self.report(Results()))
         self.report(Results(phases={Phase.IMPORT: time.monotonic() - started}))
 
+    def wait_for_untimed_jobs(self) -> None:
+        """Tests and their retries go before timing, so that a failure is confirmed as early as possible."""
+        while self.pool.untimed_jobs:
+            self.report(Results())
+            time.sleep(0.05)
+
     def template(self, request: SuiteRequest) -> TemplateServer | None:
         if not (isinstance(request, PytestRequest) and self.settings.share_imports):
             return None

@@ -132,6 +132,19 @@ def test_a_renamed_test_of_references_and_ops_is_paired_with_its_old_name(librar
     assert found(judge(library, farm)) == [("slowdown", "negate", "test_speed.py::test_new::float32[2]", True)]
 
 
+def test_failures_are_confirmed_before_paired_timing_starts(library, farm, tmp_path):
+    note = f"    print(%r, file=open({str(tmp_path / 'order')!r}, 'a'))\n"
+    test = (
+        f"@pytest.mark.negate\ndef test_slow():\n{note % 'test'}    time.sleep(0.5)\n    assert mylib.negate(1) == -1"
+    )
+    library.set("processes = 4").test("tests/test_negate.py", test).commit()
+    library.edit("benchmarks/test_speed.py", "    x = ", f"{note % 'benchmark'}    x = ").commit()
+    library.edit("mylib/negate.py", "0.002", "0.02").edit("mylib/negate.py", "-x", "x + 0").commit()
+    report = judge(library, farm, jobs="accuracy,performance", ops="negate")
+    assert {kind for kind, *_ in found(report)} == {"failure", "slowdown"}
+    assert (tmp_path / "order").read_text().split()[-8:] == ["benchmark"] * 8  # These are the first four pairs.
+
+
 def test_a_base_that_fails_in_paired_timing_makes_the_run_incomplete(library, farm, tmp_path):
     library.edit("mylib/negate.py", "import time\n", f"import time\n{IS_PAIRED_BASE.format(tmp_path)}")
     library.edit("mylib/negate.py", "    time.sleep", "    assert not is_paired_base(), 'moved'\n    time.sleep")

@@ -5,7 +5,7 @@ import torch
 
 from ... import topk
 from ...machine import DEVICE, INTERPRETED, VENDOR
-from ...ops.topk import bitonic, chunks, radix
+from ...plans import Launch
 from ..reference import DTYPES, randn
 from ..test_topk import awkward, check
 
@@ -52,21 +52,13 @@ def test_the_result_has_torchs_names():
 @pytest.mark.skipif(VENDOR != "sunrise", reason="only Sunrise has these limits")
 @pytest.mark.parametrize("k", [2, 300])
 def test_sunrise_gets_one_warp_and_no_int64(k, monkeypatch):
-    launches = []
+    launches, call = [], Launch.__call__
 
-    class Watched:
-        def __init__(self, kernel):
-            self.kernel = kernel
+    def watched(launch, *tensors):
+        has_int64 = any(each is not None and each.dtype == torch.int64 for each in tensors)
+        launches.append((launch._options["num_warps"], has_int64))
+        call(launch, *tensors)
 
-        def __getitem__(self, grid):
-            def launch(*args, **options):
-                launches.append((options["num_warps"], any(getattr(each, "dtype", 0) == torch.int64 for each in args)))
-                self.kernel[grid](*args, **options)
-
-            return launch
-
-    for module in (bitonic, chunks, radix):
-        for name in [name for name in vars(module) if name.endswith("_kernel")]:
-            monkeypatch.setattr(module, name, Watched(getattr(module, name)))
+    monkeypatch.setattr(Launch, "__call__", watched)
     check(randn(600, dtype=torch.float16), k)
     assert launches == [(1, False)] * 3
