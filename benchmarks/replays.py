@@ -16,7 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from itertools import chain, zip_longest
 from multiprocessing.connection import Connection
@@ -38,21 +38,25 @@ from results.model.submissions import RunRequest
 from results.model.tasks import Lease, Task
 from results.rules.replays import chosen_calls
 
-SCRIPTS_AT_ONCE = 3  # A script past 2³¹ elements takes up to a third of a card's memory.
+HUGE_AT_ONCE = 3  # A script past 2³¹ elements takes up to a third of a card's memory.
 
 
 def first_mismatches(checks: list[Try]) -> Iterator[Try]:
     """Picks one mismatch for each op, preferring one at an ordinary size."""
     wrong = (each for each in checks if each.outcome in (Outcome.FAILED, Outcome.CRASHED))
     for own in group_values((each.case.test, each) for each in wrong).values():
-        yield min(own, key=lambda each: ("variation", "huge") in each.case.params)
+        yield min(own, key=is_huge)
+
+
+def is_huge(check: Try) -> bool:
+    return ("variation", "huge") in check.case.params
 
 
 def run_script(script: str, package: Path, card: Any, answer: Connection) -> None:
     os.environ["FLAGGEMS_CACHE_DIR"] = tempfile.mkdtemp()  # A shared tuning database would lock.
     sys.path.insert(0, str(package.parent))
     exec(script.partition("def inputs")[0], {})
-    with card:
+    with card or contextlib.nullcontext():
         signal.alarm(SCRIPT_SECONDS)
         try:
             exec(script, {})
@@ -69,7 +73,8 @@ def confirm(script: str, package: Path, card: Any) -> str:
     try:
         return str(reader.recv())
     except EOFError:
-        card.release()
+        if card:
+            card.release()
         return "the process died"
 
 
@@ -111,11 +116,12 @@ def main() -> None:
         options.file.write_text(json.dumps(data))
 
         os.environ["TRITON_CACHE_DIR"], os.environ["TMPDIR"] = f"{scratch}/triton", scratch
-        card, wrong = multiprocessing.get_context("forkserver").Semaphore(SCRIPTS_AT_ONCE), [*first_mismatches(checks)]
+        card, wrong = multiprocessing.get_context("forkserver").Semaphore(HUGE_AT_ONCE), [*first_mismatches(checks)]
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-            ends = threads.map(lambda each: confirm(each.detail, library.folder / settings.source[0], card), wrong)
-            for each, end in zip(wrong, ends, strict=True):
-                scripts[each.case.id] = end
+            package = library.folder / settings.source[0]
+            ends = {threads.submit(confirm, each.detail, package, is_huge(each) and card): each for each in wrong}
+            for end in as_completed(ends):
+                scripts[ends[end].case.id] = end.result()
                 options.file.write_text(json.dumps(data))
     replayed = {each.case.test for each in checks if each.outcome in (Outcome.PASSED, Outcome.FAILED, Outcome.CRASHED)}
     failing = sum(end != "passes" for end in scripts.values())

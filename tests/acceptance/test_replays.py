@@ -90,6 +90,8 @@ FAULTS = {
     "own_tuner": ("x = x.contiguous(); out = x * 0; remembered[(1,)](x, out, x.numel()); return out", {"autotuning"}),
     "raises": ("return right(x.view(-1)).view(x.shape)", {"transposed", "padded", "expanded"}),
     "crashes": ("return right(x) if x.stride(1) != 2 else os.abort()", {"sliced"}),
+    # As with a stray access on a card, whether it crashes or is only wrong depends on the process.
+    "strays": ("return right(x) if x.stride(1) != 2 else os.abort() if 'pytest' in sys.modules else x", {"sliced"}),
 }
 HONEST = {
     "plain": "return right(x)",
@@ -105,7 +107,7 @@ HONEST = {
     "rounds": "return right(x) * (1 if x.is_contiguous() else 1.001)",
 }
 # An op shows some faults only outside its test, which could otherwise fail by chance.
-HEADER = "import os\nfrom .kernels import *\nCALLS = []\n"
+HEADER = "import os, sys\nfrom .kernels import *\nCALLS = []\n"
 ARMED = "('::test_it' not in os.environ.get('PYTEST_CURRENT_TEST', ''))"
 TEST = """
 @pytest.mark.{op}

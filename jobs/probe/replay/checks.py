@@ -17,7 +17,7 @@ import torch
 from ..device import HAS_TRITON, card_module
 from ..protocol import ProbeTensor
 from .candidates import Candidates
-from .differences import Difference, difference, differing
+from .differences import Difference, asserting_close, difference, differing
 from .operands import NotReplayable
 from .subject import GRAD, Subject
 
@@ -113,11 +113,16 @@ class Checks:
             return self._layout(variation, operand)
         return METHODS[variation](self)
 
-    def _vary(self, first: str, second: str) -> dict[str, Any]:
-        """Runs a script's second part, and returns its variables. The first part computes `want`."""
+    def _vary(self, first: str, second: str, steady: int | None = None) -> dict[str, Any]:
+        """Runs a script's second part, and returns its variables. The first part computes `want`.
+
+        A card reports a stray access only when a result is read, and in another process the access may hit valid
+        memory. So the script for a crash ends by reading the results, or by comparing one that is known to be `steady`.
+        """
         want = self.subject.wanted(first)
         variables = self.subject.run(FRESH_MEMORY) | {"want": want}
-        self._announce(f"{self.subject.definitions()}\n{first}\n{second}")
+        ending = "[each.cpu() for each in got]" if steady is None else asserting_close(self.subject, want, steady)
+        self._announce(f"{self.subject.definitions()}\n{first}\n{second}\n{ending}")
         self.subject.run(second, variables)
         self._announce("")  # A crash in a later trial, such as repeating rows that cannot be repeated, is no mismatch.
         return variables
@@ -196,7 +201,7 @@ class Checks:
             first = f"{subject.unpacking} = inputs()\n{inputs}\nwant = {subject.calling}"
         lines = [f"{name} = {view}" for name, view in views.items()]
         second = "\n".join([f"{subject.unpacking} = inputs()", *lines, f"got = {subject.calling}"])
-        variables = self._vary(first, second)
+        variables = self._vary(first, second, steady=0)
         names = " and ".join("the result's gradient" if name == GRAD else name for name in views)
         found = difference(subject, variables["got"], variables["want"], inputs=inputs, ignored=self._unsteady)
         for name in views if LAYOUTS[layout].has_gaps and not found else ():
@@ -223,7 +228,7 @@ class Checks:
         for config in configs:
             second = candidates.source(config)
             try:
-                variables = self._vary(self._plain, second)
+                variables = self._vary(self._plain, second, steady=0)
             except Exception as error:
                 if type(error).__module__.startswith("triton."):  # The autotuner would pass over this candidate too.
                     continue
@@ -247,7 +252,7 @@ class Checks:
         repeating = self._repeating_results(rows, want)
         self._require_time(rows, times)
         ends = "got = [each[-len(part):] if each.dim() else each for each, part in zip(got, want)]"
-        got = self._vary(self._plain, second := f"{_repeated(subject, rows, times)}\n{ends}")["got"]
+        got = self._vary(self._plain, second := f"{_repeated(subject, rows, times)}\n{ends}", repeating[0])["got"]
         if not (found := difference(subject, got, want, ignored=set(range(len(want))).difference(repeating))):
             return None
         cause = "An offset probably overflows, because it is computed in 32 bits."

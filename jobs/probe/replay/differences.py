@@ -33,7 +33,7 @@ def difference(
     for index, (name, ours, theirs) in enumerate(zip(subject.result_names, got, want, strict=True)):
         forms = [(list(each.shape), each.dtype) for each in (ours, theirs)]
         rtol, atol = _tolerances(subject, theirs)
-        assertion = f"torch.testing.assert_close(got[{index}], want[{index}], rtol={rtol}, atol={atol}, equal_nan=True)"
+        assertion = asserting_close(subject, want, index)
         if index in ignored:
             continue
         if forms[0] != forms[1]:
@@ -44,6 +44,12 @@ def difference(
             example = f"{ours[at].item():.4g} instead of {theirs[at].item():.4g} at {list(at)}"
             return Difference(f"{name} differs in {int(wrong.sum())} of {wrong.numel()} elements: {example}", assertion)
     return None
+
+
+def asserting_close(subject: Subject, want: list[Any], index: int) -> str:
+    """Returns the statement with which a script compares one of its results."""
+    rtol, atol = _tolerances(subject, want[index])
+    return f"torch.testing.assert_close(got[{index}], want[{index}], rtol={rtol}, atol={atol}, equal_nan=True)"
 
 
 def differing(subject: Subject, got: list[Any], want: list[Any]) -> set[int]:
