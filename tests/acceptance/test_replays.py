@@ -8,6 +8,7 @@ from textwrap import dedent
 
 import pytest
 
+from jobs.probe.replay.checks import written_by_torch
 from results import wording
 from tests.library import Library, found, still_open
 from tests.one_job import PYTHON
@@ -382,3 +383,8 @@ def test_a_benchmark_that_misses_the_library_or_makes_its_inputs_is_named(farm, 
         "On interpreter, these ops have benchmarks that never reach the library, and give no speedup: negate.",
         "On interpreter, the times of these ops include making their inputs with torch.rand_like: double.",
     ]
+
+
+def test_an_operand_may_be_written_if_torchs_op_of_that_name_writes_it():
+    assert "zero_point" in written_by_torch("_fused_moving_avg_obs_fq_helper")
+    assert [written_by_torch(name) for name in ("logit", "name", "Doubler.apply")] == [{"out"}, set(), set()]

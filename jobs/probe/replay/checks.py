@@ -176,7 +176,8 @@ class Checks:
         is_functional = not (subject.targets or subject.returns_operand or MAY_BE_WRITTEN.search(subject.call.function))
         if not is_functional or any(tensor.requires_grad for tensor in subject.tensors.values()):
             raise NotReplayable("it may be meant to write to its operands")
-        if not (name := next((each for each in subject.written if not MAY_BE_WRITTEN.search(each)), None)):
+        unexpected = (each for each in subject.written if each not in written_by_torch(subject.call.function))
+        if not (name := next((each for each in unexpected if not MAY_BE_WRITTEN.search(each)), None)):
             return None
         at = list(subject.tensors).index(name)
         assertion = f"torch.testing.assert_close(given[{at}], inputs()[{at}], rtol=0, atol=0, equal_nan=True)"
@@ -289,6 +290,14 @@ class Checks:
                 subject.run(_repeated(subject, rows, max(1, times // 256)))
         if subject.call.seconds and 256 * (time.monotonic() - started) > subject.call.seconds:
             raise TimeoutError
+
+
+def written_by_torch(function: str) -> set[str]:
+    """The operands that torch's op of this name declares as written, if torch has such an op."""
+    op: Any = getattr(torch.ops.aten, function, None)
+    overloads = op.overloads() if hasattr(op, "overloads") else ()
+    arguments = (each for overload in overloads for each in getattr(op, overload)._schema.arguments)
+    return {each.name for each in arguments if each.alias_info and each.alias_info.is_write}
 
 
 def _repeated(subject: Subject, rows: list[str], times: int) -> str:
