@@ -22,7 +22,7 @@ from farm.planning.first_jobs import first_jobs
 from farm.planning.planner import Planner
 from farm.planning.sizing import split_follow_ups
 from farm.runs.conclusion import Conclusion
-from farm.runs.early_results import confirm_failures
+from farm.runs.early_results import confirm_failures, failing_ops
 from results.model.environments import Environment
 from results.model.reports import Report
 from results.model.runs import Comparison, FaultCode, Job, JobState, Run, Side
@@ -228,7 +228,8 @@ class Coordinator:
         for key, jobs in grouped.items():
             if key not in active.settled and all(job.state.is_final for job in jobs):
                 comparison = self.jobs.comparison(jobs)
-                if more := follow_ups(active.run.against(comparison.since), comparison):
+                failing = failing_ops(self.database, active.run, comparison.device)
+                if more := follow_ups(active.run.against(comparison.since), comparison, failing):
                     limit = self._job_seconds
                     added = self.jobs.add(split_follow_ups(more, comparison, limit) if limit else more)
                     self._send(added if send else ())

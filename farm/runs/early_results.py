@@ -28,6 +28,11 @@ def confirm_failures(database: Database, run: Run, comparison: Comparison, next_
         store.update(run.id, decided(pending, comparison, counting, next_jobs))
 
 
+def failing_ops(database: Database, run: Run, device: str) -> set[str]:
+    confirmed = (each for each in EarlyFailures(database).of(run.id) if each.confirmation is Confirmation.CONFIRMED)
+    return {each.op for each in confirmed if each.op and each.device == device}
+
+
 def with_unjudged_results(database: Database, report: Report, comparisons: Sequence[Comparison]) -> Report:
     """Adds what the stopped jobs had sent. It is kept out of the findings and figures, which later runs build on."""
     judged = {(each.device, each.job, each.op) for each in report.findings if each.kind in BREAKAGES and each.new}

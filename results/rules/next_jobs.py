@@ -1,5 +1,6 @@
 """Decides which further jobs a comparison needs, given its results so far."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from results.model.runs import Comparison, Job, Run, Side
@@ -9,8 +10,11 @@ from results.rules.base_tests import BaseTests
 from results.rules.retries import retries
 
 
-def follow_ups(run: Run, comparison: Comparison) -> list[Job]:
-    """Call this whenever all of the comparison's jobs have ended, until it returns no more jobs."""
+def follow_ups(run: Run, comparison: Comparison, failing: Collection[str] = ()) -> list[Job]:
+    """Call this whenever all of the comparison's jobs have ended, until it returns no more jobs.
+
+    `failing` has the ops with a confirmed new failure on this device so far. They need less paired timing.
+    """
     traits = comparison.kind.traits
     if not ((traits.has_outcomes or traits.only_compiles) and comparison.is_usable):
         return []
@@ -20,5 +24,5 @@ def follow_ups(run: Run, comparison: Comparison) -> list[Job]:
     if traits.only_compiles:  # A compiler gives the same answer each time, so nothing is retried.
         return []
     analysis = Analysis(run, comparison)
-    jobs = retries(comparison, analysis.cases) or BaseTests(analysis).jobs() or head_settings.jobs(run, comparison)
-    return jobs or analysis.beyond_tests.jobs()
+    jobs = retries(comparison, analysis.cases, failing) or BaseTests(analysis).jobs()
+    return jobs or head_settings.jobs(run, comparison) or analysis.beyond_tests.jobs()

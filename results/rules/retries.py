@@ -82,10 +82,11 @@ def tries_wanted(head: History, base: History | None) -> tuple[int, int]:
     return STEADY_TRIES // share, STEADY_TRIES // share
 
 
-def retries(comparison: Comparison, cases: "SuiteComparison | None" = None) -> list[Job]:
+def retries(comparison: Comparison, cases: "SuiteComparison | None" = None, failing: Collection[str] = ()) -> list[Job]:
     """The further tries and timings that head and base need. Pass `cases` if you have it, as it is slow to make."""
     # Paired timing comes last, because a retry may still produce a case's first times.
-    return (cases or SuiteComparison(comparison, comparison.head, comparison.base)).retries() or paired_jobs(comparison)
+    tries = (cases or SuiteComparison(comparison, comparison.head, comparison.base)).retries()
+    return tries or paired_jobs(comparison, failing)
 
 
 class _Retry(NamedTuple):

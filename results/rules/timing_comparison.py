@@ -1,7 +1,7 @@
 """Compares each benchmark case's times with the base's, and decides which cases need more paired timing."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, groupby
 from statistics import geometric_mean
@@ -175,14 +175,17 @@ def _judge(pairs: list[Pair], clock: Clock, rule: TimingRule, among: int) -> Clo
     )
 
 
-def paired_jobs(comparison: Comparison) -> list[Job]:
-    """The jobs for the next round of paired timing, for the cases that are still undecided."""
+def paired_jobs(comparison: Comparison, failing: Collection[str] = ()) -> list[Job]:
+    """The jobs for the next round of paired timing, for the cases that are still undecided.
+
+    `failing` has the ops that are already known to regress on this device, because their tests newly fail.
+    """
     look = 1 + max((job.task.look for job in comparison.head.jobs if job.task.paired), default=-1)
     if not comparison.kind.traits.is_timed or look >= len(LOOKS):
         return []
     first = comparison.head.jobs[0]
     judged = [each for each in timings(comparison) if comparison.has_judged(each.head.case)]
-    wanted = _worth_more(judged, comparison.head.results.timing_rule or TimingRule(), look)
+    wanted = _worth_more(judged, comparison.head.results.timing_rule or TimingRule(), look, failing if look else ())
     rounds = LOOKS[look] - (LOOKS[look - 1] if look else 0)
     common = Task(
         kind=comparison.kind, rounds=rounds, paired=True, look=look, variant=first.task.variant, since=first.task.since
@@ -195,12 +198,12 @@ def paired_jobs(comparison: Comparison) -> list[Job]:
     return jobs
 
 
-def _worth_more(cases: Sequence[Timing], rule: TimingRule, look: int) -> Iterator[Timing]:
+def _worth_more(cases: Sequence[Timing], rule: TimingRule, look: int, failing: Collection[str]) -> Iterator[Timing]:
     spent: dict[str, float] = defaultdict(float)
     for case in cases:
         for op in case.head.case.ops:
             spent[op] += case.seconds
-    regressed = {op for case in cases if case.slower for op in case.head.case.ops}
+    regressed = {op for case in cases if case.slower for op in case.head.case.ops}.union(failing)
     small = set(_with_small_host_change(cases))
     for case in cases:
         ops, still_open = (

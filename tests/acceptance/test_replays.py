@@ -7,8 +7,10 @@ import subprocess
 from textwrap import dedent
 
 import pytest
+import torch
 
 from jobs.probe.replay.checks import written_by_torch
+from jobs.probe.replay.operands import Arguments
 from results import wording
 from tests.library import Library, found, still_open
 from tests.one_job import PYTHON
@@ -388,3 +390,11 @@ def test_a_benchmark_that_misses_the_library_or_makes_its_inputs_is_named(farm, 
 def test_an_operand_may_be_written_if_torchs_op_of_that_name_writes_it():
     assert "zero_point" in written_by_torch("_fused_moving_avg_obs_fq_helper")
     assert [written_by_torch(name) for name in ("logit", "name", "Doubler.apply")] == [{"out"}, set(), set()]
+
+
+def test_indices_into_the_result_keep_their_values():
+    indices = torch.randperm(4096, generator=torch.Generator().manual_seed(0))[:64]
+    _, recorded = Arguments("unpool", [("x", "", torch.ones(64)), ("indices", "", indices)]).operands(
+        with_gradients=False
+    )
+    assert torch.equal(eval(recorded.source), indices)

@@ -46,14 +46,14 @@ def first_jobs(head=NEW_KERNEL, base=OLD, head_us=100, ops=("add",), **rule):
     return comparison(side(head, head_us), side(base, 100), JobKind.PERFORMANCE)
 
 
-def to_the_end(current, device=1.0, host=1.0, noise=0.0, seed=0, base_us=100, **fields):
+def to_the_end(current, device=1.0, host=1.0, noise=0.0, seed=0, base_us=100, failing=(), **fields):
     """Does the jobs that the rules ask for. `device` and `host` are the head's true ratios."""
     draw = random.Random(seed)
 
     def process(device_us, host_us):
         return samples(device_us * exp(draw.gauss(0, noise)), host_us * exp(draw.gauss(0, noise)))
 
-    while jobs := retries(current):
+    while jobs := retries(current, failing=failing):
         for job in jobs:
             for test in job.task.timed * job.task.rounds:
                 times = {"base": process(base_us, 20), "head": process(base_us * device, 20 * host)}
@@ -212,6 +212,13 @@ def test_when_a_slowdown_is_gone(head, head_us, ratio, is_fixed):
 def test_scipy_is_loaded_only_for_times():
     script = "import sys, farm.runs.coordinator; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
+
+
+@pytest.mark.parametrize(("ratio", "standing", "pairs"), [(1, "undecided", 4), (1.1, "slower", 8)])
+def test_an_op_whose_tests_newly_fail_is_timed_further_only_if_it_looks_slower(ratio, standing, pairs):
+    assert outcome(to_the_end(first_jobs(), noise=0.012))[1][2] > 4
+    found = outcome(to_the_end(first_jobs(), device=ratio, noise=0.012, failing={"add"}))
+    assert found[1] == (standing, "same code", pairs)
 
 
 def test_once_an_op_is_slower_only_a_case_that_can_be_proven_too_keeps_the_card():

@@ -5,6 +5,7 @@ compares the op with itself and needs only valid values.
 """
 
 import math
+import re
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any
@@ -19,6 +20,7 @@ MAX_ITEMS = 64  # In a list or a tuple.
 MAX_ELEMENTS = 2**22
 MAX_SPELLED = 32  # Elements.
 MAX_SPELLED_INDICES = 2048
+INDEX_NAME = re.compile("index|indices|idx")  # Only their name reveals indices into the result, as in unpooling.
 MAX_MAGNITUDE = 60_000  # An `out` operand holds garbage, whose range could not be drawn from.
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 COMPLEX = ("complex64", "complex128")
@@ -66,11 +68,13 @@ class Arguments:
 
     def operands(self, *, with_gradients: bool) -> list[ProbeTensor]:
         return [
-            ProbeTensor(name, list(x.shape), dtype_name(x.dtype), self._source(x), with_gradients and x.requires_grad)
+            ProbeTensor(
+                name, list(x.shape), dtype_name(x.dtype), self._source(name, x), with_gradients and x.requires_grad
+            )
             for name, x in self.tensors.items()
         ]
 
-    def _source(self, tensor: Any) -> str:
+    def _source(self, name: str, tensor: Any) -> str:
         """Examines the values in plain Python, because at this moment the library may have replaced torch's ops."""
         shape, device = list(tensor.shape), tensor.device.type
         place = f"{device!r}, {tensor.dtype}"
@@ -78,7 +82,7 @@ class Arguments:
             return f"torch.zeros({shape}).to({place})"
         if tensor.is_complex():  # A lazily conjugated tensor has no real view.
             parts = torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
-            return f"torch.view_as_complex({self._source(parts)})"
+            return f"torch.view_as_complex({self._source(name, parts)})"
         rows = [tensor.tolist()] if shape else [[tensor.tolist()]]
         for _ in shape[1:]:
             rows = list(chain.from_iterable(rows))
@@ -89,7 +93,8 @@ class Arguments:
             raise NotReplayable("an operand holds addresses")
         # Indices may have to be distinct or ordered in ways that we cannot know, so they are never drawn.
         sizes = (other.numel() for other in self.tensors.values() if other is not tensor)
-        is_index = tensor.dtype in (torch.int32, torch.int64) and low >= -100 and any(high < size for size in sizes)
+        points_somewhere = INDEX_NAME.search(name) or any(high < size for size in sizes)
+        is_index = tensor.dtype in (torch.int32, torch.int64) and low >= -100 and points_somewhere
         if len(values) <= (MAX_SPELLED_INDICES if is_index else MAX_SPELLED):
             reshape = f".reshape({shape})" if len(shape) != 1 else ""
             return f"torch.tensor([{', '.join(map(_brief, values))}], dtype={tensor.dtype}, device={device!r}){reshape}"
