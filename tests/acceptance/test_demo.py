@@ -120,9 +120,7 @@ def test_the_recording_is_a_library_of_its_own_and_is_imported_once(demo, tmp_pa
     with contextlib.closing(open_store()) as database:
         assert Overviews(database).libraries() == ["demo", "demo-recorded"]
         own, recorded = (RunHistory(database, name).search(limit=99) for name in ("demo", "demo-recorded"))
-    assert [each.run.head.subject for each in reversed(recorded)] == [
-        step.subject for step in STEPS[:10] + UNSEEN_BY_TESTS
-    ]
+    assert [each.run.head.subject for each in reversed(recorded)] == [step.subject for step in STEPS + UNSEEN_BY_TESTS]
     assert kernelfarm_json("report")[1]["run"] == own[0].run.id
 
     reports = [stored_report(each.run.id) for each in reversed(recorded)]
@@ -133,11 +131,12 @@ def test_the_recording_is_a_library_of_its_own_and_is_imported_once(demo, tmp_pa
     assert {number: own for number, own in found.items() if own} == {
         3: {("failure", "logit")},
         5: {("coverage-drop", "logit")},
-        6: {("slowdown", "pow_scalar")},
-        11: {("drift", "pow_scalar")},
-        12: {("coverage-drop", "logit")},
-        13: {("lost-test", "logit")},
-        14: {("mismatch", "addr_")},
+        6: {("slowdown", "pow_scalar"), ("more-memory", "pow_scalar")},
+        11: {("mismatch", "addr_")},
+        13: {("drift", "pow_scalar")},
+        14: {("coverage-drop", "logit")},
+        15: {("lost-test", "logit")},
+        16: {("mismatch", "addr_")},
     }
 
 
@@ -145,7 +144,7 @@ def test_the_recording_says_what_it_is_and_shows_what_only_a_card_can(demo):
     with browsing() as page:
         page.goto(demo.recorded)
         sees(page, "Recorded. These runs were made on another machine", ".kf-notice")
-        sees(page, "NVIDIA H100", ".kf-card-head")
+        sees(page, "NVIDIA H200", ".kf-card-head")
         sees(page, "no kernel for float64", ".kf-matrix")
         follow(page, "Regressions")
         sees(page, "Mismatches", "h2")
