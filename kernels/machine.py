@@ -1,5 +1,6 @@
 """Detects the hardware, and decides which device the kernels use and which vendor's overrides apply."""
 
+import functools
 import os
 import platform
 from importlib import import_module, util
@@ -32,3 +33,12 @@ LACKS = {"iluvatar": (torch.float64,), "sunrise": (torch.float64, torch.bfloat16
 def has_triton(*version: int) -> bool:
     """Whether Triton has at least this version."""
     return tuple(map(int, import_module("triton").__version__.split(".")[:2])) >= version
+
+
+@functools.cache
+def hopper_multiprocessors(device: torch.device) -> int:
+    """Returns 0 for any other device, and before Triton 3.6, with which the kernels for Hopper were tuned."""
+    if not (HARDWARE == "nvidia" and DEVICE == "cuda" and has_triton(3, 6)):
+        return 0
+    card = torch.cuda.get_device_properties(device)
+    return int(card.multi_processor_count) if card.major == 9 else 0

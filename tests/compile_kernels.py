@@ -18,13 +18,13 @@ import kernels
 from kernels.machine import has_triton
 from kernels.ops.addmm.persistent import plan_persistent
 from kernels.ops.addmm.product import compute
-from kernels.ops.addmm.tiled import plan_fixed, tile
+from kernels.ops.addmm.tiled import FP64_TILE, plan_fixed
 from kernels.tensors import DTYPES
 from tests import stand_in_driver
 
 SIDE = 8192
 on_hopper = partial(plan_persistent, multiprocessors=132)
-with_fp64_dot = partial(plan_fixed, tile(64, 128, 32, 4, 3, fp64_dot=True))
+with_fp64_dot = partial(plan_fixed, FP64_TILE)
 
 
 def calls(dtype):

@@ -150,8 +150,8 @@ UNSEEN_BY_TESTS = (
         planted="a wrong result that no test has",
         jobs="accuracy",
         file="kernels/ops/addr.py",
-        old="    if input.numel():",
-        new="    if input.numel() and alpha != 0:",
+        old="    if x.numel():",
+        new="    if x.numel() and alpha != 0:",
     ),
 )
 

@@ -72,7 +72,7 @@ def _plan(
 
 
 def update(
-    input: torch.Tensor,
+    x: torch.Tensor,
     left: torch.Tensor,
     right: torch.Tensor,
     beta: float,
@@ -83,14 +83,14 @@ def update(
     warps: int = 4,
 ) -> None:
     """One program handles `block` elements, in rows of at most `width`."""
-    settings = to_bits(beta, input.dtype), to_bits(alpha, input.dtype), bool(beta != 0), block, width, warps
-    launch, transposes = _plan((input, left, right), *settings)
-    prepare_output(input, input.shape)
-    if input.numel():
-        if shares_memory(input, left, right):
+    settings = to_bits(beta, x.dtype), to_bits(alpha, x.dtype), bool(beta != 0), block, width, warps
+    launch, transposes = _plan((x, left, right), *settings)
+    prepare_output(x, x.shape)
+    if x.numel():
+        if shares_memory(x, left, right):
             left, right = left.clone(), right.clone()
-            launch, _ = _plan((input, left, right), *settings)
-        launch(*((input, right, left) if transposes else (input, left, right)))
+            launch, _ = _plan((x, left, right), *settings)
+        launch(*((x, right, left) if transposes else (x, left, right)))
 
 
 def addr_(

@@ -1,12 +1,13 @@
 """Lists what the `kernelfarm` command offers, one line of text for each option, route or key.
 
-Only the command and its HTTP API are asked, so the same code can list an earlier release and the working tree.
+Only the command, its HTTP API and `kernels` are asked, so the same code can list an earlier release and the working tree.
 """
 
 import gzip
 import json
 import os
 import re
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -149,6 +150,11 @@ def json_keys(outputs):
     return [path for command, output in outputs for path in keys(f"{command} ", output)]
 
 
+def kernel_signatures(tree):
+    script = "import inspect, kernels as k\nfor name in k.__all__: print(name, inspect.signature(getattr(k, name)))"
+    return subprocess.check_output([sys.executable, "-c", script], cwd=tree, text=True).splitlines()
+
+
 def snapshot(name):
     return set((SNAPSHOTS / f"{name}.txt").read_text().splitlines())
 
@@ -172,6 +178,7 @@ def write_snapshots(released_tree):
             "options": list(options(lambda *arguments: kernelfarm(*arguments).stdout)),
             "openapi": routes_and_schemas(document),
             "required-inputs": required_inputs(document),
+            "kernels": kernel_signatures(released_tree),
             "remote-json": remote,
             "local-json": json_keys(local_outputs(library, folder)),
         }

@@ -41,6 +41,10 @@ def test_every_command_has_its_released_options():
     assert_still_offered("options", offers.options(kernelfarm_in_process))
 
 
+def test_the_ops_of_kernels_have_their_released_signatures():
+    assert_still_offered("kernels", offers.kernel_signatures(ROOT))
+
+
 def test_the_openapi_document_has_every_released_route_and_schema(document):
     assert_still_offered("openapi", offers.routes_and_schemas(document))
 

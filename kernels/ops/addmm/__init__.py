@@ -2,7 +2,8 @@
 
 import torch
 
-from .persistent import hopper_multiprocessors, plan_persistent, suits_persistent
+from ...machine import hopper_multiprocessors
+from .persistent import plan_persistent, suits_persistent
 from .product import Multiply, Product, compute
 from .row import plan_row, row_tile
 from .tiled import plan_tiles
@@ -14,6 +15,10 @@ def plan_product(product: Product) -> Multiply:
     if suits_persistent(product, multiprocessors := hopper_multiprocessors(product.a.device)):
         return plan_persistent(product, multiprocessors)
     return plan_tiles(product)
+
+
+def multiply(product: Product) -> None:
+    plan_product(product)(*product[:4])
 
 
 def addmm(

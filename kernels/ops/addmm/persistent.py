@@ -3,14 +3,11 @@
 Each multiprocessor runs one program, which loops over tiles. It loads the next tile while it stores the last one.
 """
 
-import functools
-
 import torch
 import triton
 import triton.language as tl
 
 from ...arithmetic import cdiv, loop_end
-from ...machine import DEVICE, HARDWARE, has_triton
 from ...plans import Launch
 from .product import Multiply, Product, finish
 from .tiled import WIDEN, corner
@@ -51,15 +48,6 @@ def persistent_kernel(
         columns = left + tl.arange(0, BLOCK_N)
         bias = tl.load(bias_ptr + columns * bias_stride, mask=columns < n)[None, :] if BIAS else 0
         out.store([top, left], finish(total, bias, beta_bits, alpha_bits, tl.float32, BIAS).to(out.dtype))
-
-
-@functools.cache
-def hopper_multiprocessors(device: torch.device) -> int:
-    """Returns 0 for any other device, and for a Triton that is older than the one that this kernel was tuned with."""
-    if not (HARDWARE == "nvidia" and DEVICE == "cuda" and has_triton(3, 6)):
-        return 0
-    card = torch.cuda.get_device_properties(device)
-    return int(card.multi_processor_count) if card.major == 9 else 0
 
 
 def suits_persistent(product: Product, multiprocessors: int) -> bool:

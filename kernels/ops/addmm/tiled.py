@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from ...arithmetic import cdiv, loop_end
-from ...machine import HARDWARE, INTERPRETED, has_triton
+from ...machine import INTERPRETED, hopper_multiprocessors
 from ...plans import Launch
 from .product import Multiply, Product, finish
 
@@ -96,9 +96,11 @@ def _tuned(*tiles: triton.Config) -> Any:
 SMALL, DOUBLE = tile(32, 32, 32, 4, 2), tile(32, 32, 8, 4, 1)
 TILES_16_BIT = (tile(128, 128, 64, 8, 3), tile(128, 256, 64, 8, 4), tile(64, 64, 64, 4, 3), tile(64, 32, 64, 4, 4))
 TILES_32_BIT = (tile(128, 128, 16, 8, 3), tile(64, 128, 32, 4, 3), tile(32, 64, 32, 4, 2))
-# The matrix units of a data-centre card multiply fp64 as fast as its other units multiply fp32, with fewer loads.
-FP64_TILES = (tile(64, 128, 32, 4, 3, fp64_dot=True),) if HARDWARE == "nvidia" and has_triton(3, 6) else ()
-TUNED_16_BIT, TUNED_32_BIT = _tuned(*TILES_16_BIT), _tuned(*TILES_32_BIT, *FP64_TILES)
+# Hopper's matrix units multiply fp64 as fast as its other units multiply fp32, and need fewer loads. Other cards do
+# not get this candidate, because Triton 3.6 fails to compile it for Blackwell.
+FP64_TILE = tile(64, 128, 32, 4, 3, fp64_dot=True)
+TUNED_16_BIT, TUNED_32_BIT = _tuned(*TILES_16_BIT), _tuned(*TILES_32_BIT)
+TUNED_32_BIT_ON_HOPPER = _tuned(*TILES_32_BIT, FP64_TILE)
 
 
 def _launch(kernel: Any, product: Product, **options: Any) -> Launch:
@@ -126,5 +128,10 @@ def launch_fixed(fixed: triton.Config, product: Product) -> None:
 def plan_tiles(product: Product) -> Multiply:
     dtype = product.out.dtype
     if dtype != torch.float64 and product.m * product.n * product.k >= TUNED_FROM:
-        return _launch(TUNED_32_BIT if dtype == torch.float32 else TUNED_16_BIT, product)
+        single = TUNED_32_BIT_ON_HOPPER if hopper_multiprocessors(product.a.device) else TUNED_32_BIT
+        return _launch(single if dtype == torch.float32 else TUNED_16_BIT, product)
     return plan_fixed(DOUBLE if dtype == torch.float64 else SMALL, product)
+
+
+def multiply_tiles(product: Product) -> None:
+    plan_tiles(product)(*product[:4])

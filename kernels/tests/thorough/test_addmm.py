@@ -5,15 +5,16 @@ import pytest
 import torch
 
 from ... import addmm
-from ...machine import DEVICE, INTERPRETED, has_triton
-from ...ops.addmm.persistent import hopper_multiprocessors, plan_persistent, suits_persistent
+from ...machine import DEVICE, INTERPRETED, has_triton, hopper_multiprocessors
+from ...ops.addmm.persistent import plan_persistent, suits_persistent
 from ...ops.addmm.product import compute, prepare
-from ...ops.addmm.tiled import FP64_TILES, TILES_16_BIT, TILES_32_BIT, plan_fixed
+from ...ops.addmm.tiled import FP64_TILE, TILES_16_BIT, TILES_32_BIT, plan_fixed
 from ..reference import DTYPES, assert_close, exact, randn, sum_tolerance
 from ..test_addmm import check, operands
 
 pytestmark = pytest.mark.addmm
 HOPPER = hopper_multiprocessors(torch.device(DEVICE)) > 0
+HAS_HOPPERS_KERNELS = HOPPER or (INTERPRETED and has_triton(3, 9))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -41,14 +42,16 @@ def check_plan(plan_for, bias, a, b, beta=0.3):
 @pytest.mark.parametrize("sizes", [(128, 256, 128), (130, 250, 70)], ids=["whole tiles", "edges"])
 @pytest.mark.parametrize(
     ("tile", "dtype"),
-    [(each, torch.float16) for each in TILES_16_BIT] + [(each, torch.float32) for each in TILES_32_BIT + FP64_TILES],
+    [(each, torch.float16) for each in TILES_16_BIT]
+    + [(each, torch.float32) for each in TILES_32_BIT]
+    + [(FP64_TILE, torch.float32)] * HAS_HOPPERS_KERNELS,
     ids=lambda each: "-".join(map(str, each.kwargs.values())) if hasattr(each, "kwargs") else None,
 )
 def test_every_tile_that_tuning_may_choose(tile, dtype, sizes):
     check_plan(partial(plan_fixed, tile), *operands(*sizes, dtype))
 
 
-@pytest.mark.skipif(not (HOPPER or (INTERPRETED and has_triton(3, 9))), reason="needs Hopper, or a recent interpreter")
+@pytest.mark.skipif(not HAS_HOPPERS_KERNELS, reason="needs Hopper, or a recent interpreter")
 @pytest.mark.parametrize(("dtype", "beta"), [(torch.float16, 0.3), (torch.bfloat16, 0)])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_persistent_programs_that_take_several_tiles_with_edges(transposed, dtype, beta):
