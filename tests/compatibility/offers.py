@@ -1,6 +1,6 @@
 """Lists what the `kernelfarm` command offers, one line of text for each option, route or key.
 
-Only the command, its HTTP API and `kernels` are asked, so the same code can list an earlier release and the working tree.
+Only the command, its HTTP API and `kernels` are asked, so the same code can list a release and the working tree.
 """
 
 import gzip

@@ -3,6 +3,7 @@ from math import inf, nan
 
 import pytest
 import torch
+import triton
 
 from ... import addmm
 from ...machine import DEVICE, INTERPRETED, has_triton, hopper_multiprocessors
@@ -48,7 +49,10 @@ def check_plan(plan_for, bias, a, b, beta=0.3):
     ids=lambda each: "-".join(map(str, each.kwargs.values())) if hasattr(each, "kwargs") else None,
 )
 def test_every_tile_that_tuning_may_choose(tile, dtype, sizes):
-    check_plan(partial(plan_fixed, tile), *operands(*sizes, dtype))
+    try:
+        check_plan(partial(plan_fixed, tile), *operands(*sizes, dtype))
+    except triton.OutOfResources:
+        pytest.skip("this tile does not fit this card, so tuning passes over it")
 
 
 @pytest.mark.skipif(not HAS_HOPPERS_KERNELS, reason="needs Hopper, or a recent interpreter")
