@@ -176,8 +176,9 @@ class Checks:
         is_functional = not (subject.targets or subject.returns_operand or MAY_BE_WRITTEN.search(subject.call.function))
         if not is_functional or any(tensor.requires_grad for tensor in subject.tensors.values()):
             raise NotReplayable("it may be meant to write to its operands")
-        unexpected = (each for each in subject.written if each not in written_by_torch(subject.call.function))
-        if not (name := next((each for each in unexpected if not MAY_BE_WRITTEN.search(each)), None)):
+        declared = written_by_torch(subject.call.function)
+        unexpected = (each for each in subject.written if each not in declared and not MAY_BE_WRITTEN.search(each))
+        if not (name := next(unexpected, None)):
             return None
         at = list(subject.tensors).index(name)
         assertion = f"torch.testing.assert_close(given[{at}], inputs()[{at}], rtol=0, atol=0, equal_nan=True)"

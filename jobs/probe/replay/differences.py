@@ -31,18 +31,17 @@ def difference(
     same kernels on the same layout. Ties and cancellation then explain nothing.
     """
     for index, (name, ours, theirs) in enumerate(zip(subject.result_names, got, want, strict=True)):
-        forms = [(list(each.shape), each.dtype) for each in (ours, theirs)]
-        rtol, atol = _tolerances(subject, theirs)
-        assertion = asserting_close(subject, want, index)
         if index in ignored:
             continue
+        forms = [(list(each.shape), each.dtype) for each in (ours, theirs)]
         if forms[0] != forms[1]:
-            return Difference(f"{name} is {forms[0]} instead of {forms[1]}", assertion)
-        wrong = _far_apart(ours, theirs, rtol, atol)
+            return Difference(f"{name} is {forms[0]} instead of {forms[1]}", asserting_close(subject, want, index))
+        wrong = _far_apart(ours, theirs, *_tolerances(subject, theirs))
         if wrong.any() and (inputs is None or not _is_unstable(subject, inputs, index, wrong, theirs)):
             at = tuple(wrong.nonzero()[0].tolist())
             example = f"{ours[at].item():.4g} instead of {theirs[at].item():.4g} at {list(at)}"
-            return Difference(f"{name} differs in {int(wrong.sum())} of {wrong.numel()} elements: {example}", assertion)
+            message = f"{name} differs in {int(wrong.sum())} of {wrong.numel()} elements: {example}"
+            return Difference(message, asserting_close(subject, want, index))
     return None
 
 
