@@ -18,6 +18,7 @@ def plan_product(product: Product) -> Multiply:
 
 
 def multiply(product: Product) -> None:
+    """Runs one product without keeping its plan. The ops use `compute`, and this remains for released callers."""
     plan_product(product)(*product[:4])
 
 

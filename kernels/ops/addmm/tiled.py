@@ -134,4 +134,5 @@ def plan_tiles(product: Product) -> Multiply:
 
 
 def multiply_tiles(product: Product) -> None:
+    """Runs one product without keeping its plan. The ops use `compute`, and this remains for released callers."""
     plan_tiles(product)(*product[:4])
