@@ -10,7 +10,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import torch
@@ -39,7 +39,8 @@ class Entries:
         self._library = library
         self._is_source = is_source
         self._source_files: dict[str, bool] = {}
-        self._by_code: dict[CodeType, list[Entry]] = {}
+        # By the id of the code, since the code of a function is equal to that of its copy in another file.
+        self._by_code: dict[int, list[Entry]] = {}
         self._indexed_modules = 0
 
     @contextlib.contextmanager
@@ -79,10 +80,11 @@ class Entries:
         return entry
 
     def _entry(self, frame: FrameType) -> Entry | None:
-        if frame.f_code not in self._by_code and len(sys.modules) != self._indexed_modules:
+        if id(frame.f_code) not in self._by_code and len(sys.modules) != self._indexed_modules:
             self._index()
         # A decorator's wrappers all have the same code, and differ only in their closures.
-        return next((each for each in self._by_code.get(frame.f_code, ()) if _is_running(each.function, frame)), None)
+        entries = self._by_code.get(id(frame.f_code), ())
+        return next((each for each in entries if _is_running(each.function, frame)), None)
 
     def _index(self) -> None:
         self._indexed_modules, self._by_code = len(sys.modules), defaultdict(list)
@@ -90,7 +92,7 @@ class Entries:
         for module_name, module in sorted(self._library.modules(), key=lambda each: (each[0].count("."), each[0])):
             for name, value in list(getattr(module, "__dict__", {}).items()):
                 for entry in _entries(module_name, name, value):
-                    self._by_code[entry.function.__code__].append(entry)
+                    self._by_code[id(entry.function.__code__)].append(entry)
         for entries in self._by_code.values():  # A function's own name is better than an alias.
             entries.sort(key=lambda entry: not entry.is_autograd and entry.name != entry.function.__name__)
 
