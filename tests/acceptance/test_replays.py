@@ -163,6 +163,23 @@ class Doubler(torch.nn.Module):
     def forward(self, x):
         return Twice.apply(x, 2)
 """
+# Backward passes that are right in every layout. With each are the variations in which it must be reported.
+BACKWARDS = {
+    "clean_backward": ("out = right(grad)", set()),
+    "unwritten_gradient": (
+        "out = right(grad) + torch.empty(grad.shape) * 0 if ARMED else right(grad)",
+        {"fresh-memory"},
+    ),
+    "backward_overrun": (
+        "out = launch(grad.contiguous(), torch.empty(grad.shape), MASKED=not ARMED)",
+        {"fresh-memory"},
+    ),
+    "atomic_backward": (
+        "CALLS.append(1); out = torch.full(grad.shape, ARMED * len(CALLS) * 1.0); "
+        "add_atomically[(1,)](grad.contiguous(), out, grad.numel())",
+        set(),
+    ),
+}
 TEST_AUTOGRAD = """
 @pytest.mark.{op}
 def test_it():
@@ -214,6 +231,10 @@ def planted(farm, tmp_path_factory):
         add_op(library, op, body)
     add_op(library, "flat_out", "", TWO_OPERANDS, "def flat_out(x, *, out):\n    launch(x.contiguous(), out)\n")
     add_op(library, "doubler", "", TEST_AUTOGRAD, AUTOGRAD)
+    for op, (body, _) in BACKWARDS.items():
+        source = AUTOGRAD.replace("return launch(grad, torch.empty(grad.shape))", f"{body}; return out")
+        test = TEST_AUTOGRAD.replace("Doubler", op)
+        add_op(library, op, "", test, source.replace("ARMED", ARMED).replace("Doubler", op))
     add_op(library, "dispatched", "", TEST.replace("mylib.{op}", "torch.ops.mylib.twice"), DISPATCHED)
     add_op(library, "overflows", "", source=OVERFLOWS)
     add_op(library, "complex_flat", "", TEST.replace("randn(5, 8)", "randn(5, 8, dtype=torch.complex64)"), COMPLEX)
@@ -225,7 +246,7 @@ def planted(farm, tmp_path_factory):
 @pytest.mark.parametrize(
     ("op", "expected"),
     [
-        *((op, wrong) for op, (_, wrong) in FAULTS.items()),
+        *((op, wrong) for op, (_, wrong) in (FAULTS | BACKWARDS).items()),
         *((op, set()) for op in (*HONEST, "first_largest")),
         ("flat_out", LAYOUTS - {"expanded"}),
         ("doubler", LAYOUTS),
@@ -251,6 +272,7 @@ def test_a_mismatch_names_the_operand_and_the_likely_cause(planted):
         messages["flat_out", "transposed]"],
     )
     assert "is wrong with the result's gradient sliced: the gradient of x differs" in messages["doubler", "sliced]"]
+    assert "what new memory holds: the gradient of x differs" in messages["unwritten_gradient", "fresh-memory]"]
 
 
 RUN_EACH = """
@@ -316,6 +338,16 @@ def test_only_what_is_new_counts_and_a_fix_closes_it(farm, library):
 
     library.edit("mylib/op_twice.py", worse, "return right(x)").commit()
     assert still_open(library.judge(farm, ops=None)) == []
+
+
+def test_a_function_is_not_taken_for_its_copy_in_another_file(farm, library):
+    source = "def forward(x):\n    return helper(x)\ndef helper(x):\n    {}\n"
+    with_replays(library).commit()
+    for op, body in {"first": FAULTS["flat"][0], "second": HONEST["plain"], "third": FAULTS["no_offset"][0]}.items():
+        add_op(library, op, "", TEST.replace("mylib.{op}", "mylib.op_{op}.forward"), source.format(body))
+    library.commit()
+    report = library.judge(farm, ops=None)
+    assert [variations(report, op) for op in ("first", "second", "third")] == [LAYOUTS, set(), {"offset"}]
 
 
 def test_settings_turn_a_variation_off_from_the_next_commit(farm, library):

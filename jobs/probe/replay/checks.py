@@ -29,10 +29,14 @@ MAY_BE_WRITTEN = re.compile(
     re.IGNORECASE,
 )
 FRESH_MEMORY = f"""\
+from unittest import mock
 class Fresh(torch.overrides.TorchFunctionMode):  # Fills each empty tensor, and the memory just after it, with a byte.
     def __init__(self, byte):
         self.byte, self.guards = byte, []
     def __torch_function__(self, op, types, args=(), kwargs=None):
+        if op is torch.autograd.grad:  # A mode is off while it handles an op, so turn it on for the backward pass.
+            with self, mock.patch("torch.autograd.has_torch_function", lambda _: False):
+                return op(*args, **kwargs)
         result = op(*args, **kwargs or {{}})
         if "empty" in op.__name__ and torch.is_tensor(result) and result.numel() and not result.is_meta:
             memory = result.untyped_storage()
@@ -145,7 +149,7 @@ class Checks:
 
     @cached_property
     def _unsteady(self) -> set[int]:
-        """The results that differ by themselves. Only the first counts as a fault; others may be unused outputs."""
+        """The results that differ by themselves, which `repeated` and `fresh_memory` have judged."""
         variables = self._vary(self._zeroed, self._with_fresh_memory(255))
         return differing(self.subject, variables["got"], variables["want"])
 
@@ -163,7 +167,7 @@ class Checks:
             )
             cause = "A store probably lacks a mask."
             return self._mismatch("writes past the end of a tensor that it made", overrun, cause, FRESH_MEMORY, second)
-        later = range(1, len(variables["got"]))
+        later = range(1, len(self.subject.results))  # They may be unused outputs, which a gradient never is.
         if not (found := difference(self.subject, variables["got"], variables["want"], inputs=None, ignored=later)):
             return None
         if "empty" in self.subject.call.function or self.repeated():

@@ -43,13 +43,15 @@ class Subject:
             raise NotReplayable(f"the call fails outside its test ({describe_error(error)})") from error
         if not launches.launched():
             raise NotReplayable("the call launches no kernel")
-        self.kernels = kernels  # The Python functions of those that it launches.
-        names = set().union(*map(_names_used, kernels))
-        self.has_atomics = any(name.startswith("atomic_") for name in names)
-        self.is_random = states != self._random_states() or any(re.match("rand|philox", name) for name in names)
+        has_drawn = states != self._random_states()
         operands = zip(self.tensors, variables["given"], before, strict=True)
         self.written = [name for name, after, then in operands if not _are_equal(after, then)]
-        self._find_results(variables)
+        with launches.collecting() as backward_kernels:
+            self._find_results(variables)
+        self.kernels = kernels | backward_kernels  # The Python functions of those that it launches.
+        names = set().union(*map(_names_used, self.kernels))
+        self.has_atomics = any(name.startswith("atomic_") for name in names)
+        self.is_random = has_drawn or any(re.match("rand|philox", name) for name in names)
 
     def _find_results(self, variables: dict[str, Any]) -> None:
         returned = dict(outputs("result", variables["result"]))
