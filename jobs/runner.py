@@ -98,7 +98,7 @@ class Runner:
             with self._lock:
                 self._depth -= 1
                 if not self._depth:
-                    self.has_room = False
+                    self.has_room = self._pool.expects_retries = False
                     self._checked_out.clear()
                     self._card_lock.close()
 
@@ -113,6 +113,8 @@ class Runner:
 
         def checked_report(results: Results) -> None:
             disk.require_room(workspace, results.tries)
+            if not lease.task.kind.traits.is_timed and any(each.outcome.is_bad for each in results.tries):
+                self._pool.expects_retries = True
             report(results)
 
         with _as_job_fault(), self.overlapping(), contextlib.ExitStack() as stack:

@@ -70,8 +70,8 @@ class PerformanceJob(SuiteJob):
 
         def while_others_run(_: Results) -> None:
             self.report(Results())
-            if not self.pool.untimed_jobs:
-                raise JobFault("the card is free")
+            if not self.pool.untimed_jobs or self.pool.turns.is_wanted_alone:
+                raise JobFault("timing or a retry needs the card")
 
         if self.pool.untimed_jobs and self.slot.card:
             self._run_compile_helpers(request, range(1, 1 + EARLY_HELPERS), while_others_run)

@@ -6,6 +6,7 @@ A lane is one of the processes that share a card. Most of a test's time goes to 
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from jobs.workspaces.workspace import Workspace
 MAX_PROCESSES = 8
 CORES_EACH = 2
 MEMORY_EACH = 6 * 2**30  # A lane needs this much memory on the host, and as much on the card.
+RETRY_SECONDS = 1.0  # For this long after a job has ended, its retries may still be on their way.
 
 
 def cores() -> int:
@@ -50,6 +52,8 @@ class Pool:
         self.templates = Templates(slot, self.zygote, lambda: self.folder(0))
         self.turns = Turns()
         self.untimed_jobs = 0  # How many are running. While there are any, a timed job only compiles.
+        self.expects_retries = False  # Whether a test has failed in one of the jobs that overlap.
+        self._untimed_end = 0.0
         self._zygotes: dict[int, Zygote] = {}
         self._lock = threading.Lock()
         self._closed = False
@@ -76,6 +80,14 @@ class Pool:
         finally:
             with self._lock:
                 self.untimed_jobs -= not is_timed
+                self._untimed_end = self._untimed_end if is_timed else time.monotonic()
+
+    @property
+    def is_free_for_timing(self) -> bool:
+        """Timing cannot be interrupted, so it must not start between a job that had failures and their retries."""
+        with self._lock:
+            is_between = self.expects_retries and time.monotonic() < self._untimed_end + RETRY_SECONDS
+            return not (self.untimed_jobs or is_between)
 
     def folder(self, lane: int) -> Path:
         return self.workspace.lane(str(lane))

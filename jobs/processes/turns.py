@@ -45,6 +45,11 @@ class Turns:
                 (self._granted if turn in self._granted else self._waiting).remove(turn)
                 self._grant()
 
+    @property
+    def is_wanted_alone(self) -> bool:
+        with self._changed:
+            return any(turn.is_exclusive for turn in self._waiting)
+
     def _wait(self, turn: Turn) -> bool:
         with self._changed:
             return self._changed.wait_for(lambda: turn in self._granted, HEARTBEAT_SECONDS)

@@ -124,7 +124,7 @@ class SuiteJob:
 
     def wait_for_untimed_jobs(self) -> None:
         """Tests and their retries go before timing, so that a failure is confirmed as early as possible."""
-        while self.pool.untimed_jobs:
+        while not self.pool.is_free_for_timing:
             self.report(Results())
             time.sleep(0.05)
 

@@ -47,18 +47,20 @@ def test_speed(farm_bench):
 """
 
 
-def test_tests_overlap_but_benchmarks_and_retries_have_the_card_alone(farm, library, tmp_path):
-    notes = tmp_path / "notes"
+def judge_a_fault(farm, library, notes, jobs):
     library.write("noting.py", NOTING.format(file=str(notes)))
     library.set('benchmarks = ["benchmarks"]\nprocesses = 3').test("benchmarks/test_negate.py", BENCHMARK)
     library.test("tests/test_meeting.py", TEST)
     library.commit()
     library.edit("mylib/negate.py", "-x", "x").commit()
-    report = library.judge(farm, jobs=None)
+    report = library.judge(farm, jobs=jobs)
+    return report, sorted((json.loads(line) for line in notes.read_text().splitlines()), key=lambda span: span[1])
 
+
+def test_tests_overlap_but_benchmarks_and_retries_have_the_card_alone(farm, library, tmp_path):
+    report, spans = judge_a_fault(farm, library, tmp_path / "notes", jobs=None)
     failures = {each.case: each.message for each in report.findings if each.kind == "failure"}
     assert "1.0 == -1" in failures["tests/test_meeting.py::test_meeting"], found(report)
-    spans = sorted((json.loads(line) for line in notes.read_text().splitlines()), key=lambda span: span[1])
     together = {(one[0], other[0]) for one, other in itertools.combinations(spans, 2) if other[1] < one[2]}
     assert together == {("test", "test")}
     assert [span[0] for span in spans].count("benchmark") == 2
@@ -66,3 +68,9 @@ def test_tests_overlap_but_benchmarks_and_retries_have_the_card_alone(farm, libr
     retries = tests[-6:]  # Three on each side.
     assert len(tests) >= 9
     assert not any(one is not other and one[1] < other[2] and other[1] < one[2] for one in retries for other in spans)
+
+
+def test_a_failure_is_retried_before_timing_takes_the_card(farm, library, tmp_path):
+    (tmp_path / "notes-met/nobody").mkdir(parents=True)  # Here the test need not wait for another job.
+    _, spans = judge_a_fault(farm, library, tmp_path / "notes", "accuracy,performance")
+    assert [span[0] for span in spans] == ["test"] * 8 + ["benchmark"] * 2
