@@ -18,7 +18,7 @@ class Product(NamedTuple):
     a: torch.Tensor
     b: torch.Tensor
     bias: torch.Tensor  # Expanded to the shape of `out`.
-    out: torch.Tensor  # It never shares memory with an operand.
+    out: torch.Tensor
     m: int
     n: int
     k: int
@@ -41,16 +41,24 @@ class Product(NamedTuple):
 def prepare(
     bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, beta: float, alpha: float, out: torch.Tensor | None
 ) -> Product:
+    """Describes one product. If `out` overlaps an operand, the product gets a new tensor instead."""
+    product = _describe(bias, a, b, beta, alpha, out)
+    return _describe(bias, a, b, beta, alpha, None) if shares_memory(product.out, a, b, bias) else product
+
+
+def _describe(
+    bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, beta: float, alpha: float, out: torch.Tensor | None
+) -> Product:
     check(a, b, bias, *(() if out is None else (out,)))
     if a.dim() != 2 or b.dim() != 2 or a.shape[1] != b.shape[0]:
         raise ValueError(f"expected matrices of shapes (m, k) and (k, n), not {tuple(a.shape)} and {tuple(b.shape)}")
     (m, k), n = a.shape, b.shape[1]
     if bias.dim() > 2 or any(size not in (1, full) for size, full in zip(bias.shape[::-1], (n, m), strict=False)):
         raise ValueError(f"expected an input that broadcasts to {(m, n)}, not {tuple(bias.shape)}")
-    if out is not None:
-        prepare_output(out, (m, n))
-    if out is None or shares_memory(out, a, b, bias):
+    if out is None:
         out = a.new_empty((m, n))
+    else:
+        prepare_output(out, (m, n))
     if alpha == 0 or k == 0:
         alpha = k = 0
     constants = {"INDEX": index_type(a, b, bias, out), "COMPUTE": compute_type(a.dtype), "BIAS": bool(beta != 0)}
@@ -71,10 +79,14 @@ def compute(
         multiply, shape = _plan((a, b, bias), plan_for, float(beta), float(alpha))
         multiply(a, b, bias, out := a.new_empty(shape))
         return out
-    product = prepare(bias, a, b, beta, alpha, out)  # Whether `out` overlaps an operand can differ in each call.
-    multiply, _ = _plan(product[:4], plan_for, float(beta), float(alpha))
-    multiply(*product[:4])
-    return product.delivered_to(out)
+    multiply, shape = _plan((a, b, bias, out), plan_for, float(beta), float(alpha))
+    # A plan knows neither where an empty `out` will be after resizing, nor whether `out` overlaps an operand.
+    needs_copy = not out.numel() or shares_memory(out, a, b, bias)
+    prepare_output(out, shape)
+    if needs_copy:
+        return out.copy_(compute(plan_for, bias, a, b, beta, alpha, None))
+    multiply(a, b, bias, out)
+    return out
 
 
 @planned
@@ -82,7 +94,7 @@ def _plan(
     tensors: tuple[torch.Tensor, ...], plan_for: Callable[[Product], Multiply], beta: float, alpha: float
 ) -> tuple[Multiply, tuple[int, int]]:
     a, b, bias, *out = tensors
-    product = prepare(bias, a, b, beta, alpha, out[0] if out else None)
+    product = _describe(bias, a, b, beta, alpha, out[0] if out else None)
     return plan_for(product), (product.m, product.n)
 
 

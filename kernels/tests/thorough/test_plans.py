@@ -28,6 +28,17 @@ def test_other_scalars_and_values_in_the_same_layout():
         assert_close(addmm(bias, a, b, beta=beta, alpha=alpha), expected, a.dtype, sum_tolerance(64, a.dtype))
 
 
+@pytest.mark.addmm
+@pytest.mark.parametrize("order", ["aab", "baa", "eea", "asas"])
+def test_an_output_that_is_an_operand_empty_or_shifted_in_only_some_calls(order):
+    for kind in order:
+        bias, a, b = randn(40), randn(40, 40).T, randn(40, 40)
+        outs = {"a": a, "b": randn(40, 40).T, "e": randn(0), "s": shifted(randn(40, 40), 1).T}
+        expected = torch.addmm(exact(bias), exact(a), exact(b))
+        assert addmm(bias, a, b, out=outs[kind]) is outs[kind]
+        assert_close(outs[kind], expected, a.dtype, sum_tolerance(40, a.dtype))
+
+
 @pytest.mark.addr_
 def test_a_vector_that_overlaps_the_input_only_in_a_later_call():
     x, left = randn(64, 64), randn(64)
