@@ -228,7 +228,8 @@ class Coordinator:
         for key, jobs in grouped.items():
             if key not in active.settled and all(job.state.is_final for job in jobs):
                 comparison = self.jobs.comparison(jobs)
-                failing = failing_ops(self.database, active.run, comparison.device)
+                is_timed = comparison.kind.traits.is_timed
+                failing = failing_ops(self.database, active.run, comparison.device) if is_timed else ()
                 if more := follow_ups(active.run.against(comparison.since), comparison, failing):
                     limit = self._job_seconds
                     added = self.jobs.add(split_follow_ups(more, comparison, limit) if limit else more)
