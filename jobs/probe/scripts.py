@@ -1,5 +1,6 @@
 """What conformance checks and replays have in common: both run generated scripts that call the library."""
 
+import dataclasses
 import dis
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,12 @@ def outputs(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, (list, tuple)):
         for index, part in enumerate(value):
             yield from outputs(f"{name}[{index}]", part)
+    elif isinstance(value, dict):
+        for key, part in value.items():
+            yield from outputs(f"{name}[{key!r}]", part) if type(key) in (str, int) else ()
+    elif dataclasses.is_dataclass(value):
+        for field in dataclasses.fields(value):
+            yield from outputs(f"{name}.{field.name}", getattr(value, field.name, None))
     elif isinstance(value, torch.Tensor) and value.layout == torch.strided:
         yield name, value
 

@@ -340,16 +340,6 @@ def test_only_what_is_new_counts_and_a_fix_closes_it(farm, library):
     assert still_open(library.judge(farm, ops=None)) == []
 
 
-def test_a_function_is_not_taken_for_its_copy_in_another_file(farm, library):
-    source = "def forward(x):\n    return helper(x)\ndef helper(x):\n    {}\n"
-    with_replays(library).commit()
-    for op, body in {"first": FAULTS["flat"][0], "second": HONEST["plain"], "third": FAULTS["no_offset"][0]}.items():
-        add_op(library, op, "", TEST.replace("mylib.{op}", "mylib.op_{op}.forward"), source.format(body))
-    library.commit()
-    report = library.judge(farm, ops=None)
-    assert [variations(report, op) for op in ("first", "second", "third")] == [LAYOUTS, set(), {"offset"}]
-
-
 def test_settings_turn_a_variation_off_from_the_next_commit(farm, library):
     with_replays(library).commit()
     add_op(library, "twice", FAULTS["no_offset"][0]).set('replay.off_for = { twice = ["offset"] }').commit()

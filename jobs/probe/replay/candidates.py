@@ -10,7 +10,6 @@ from typing import Any
 from .subject import Subject
 
 PATCH = """\
-import sys
 from unittest import mock
 Tuner = {tuner}
 def run(tuner, /, *args, original=Tuner.run, **kwargs):

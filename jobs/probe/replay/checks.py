@@ -194,7 +194,8 @@ class Checks:
         subject = self.subject
         if DEPENDS_ON_STRIDES.search(subject.call.function):
             raise NotReplayable("its meaning depends on strides")
-        tensors = [tensor for name, tensor in subject.tensors.items() if operand in (name, "all")]
+        named = list(subject.result_gradients) if operand == GRAD else [operand]
+        tensors = [tensor for name, tensor in subject.tensors.items() if operand == "all" or name in named]
         views = in_layout(
             layout, [each for each in tensors if layout != "expanded" or each.name not in subject.written]
         )

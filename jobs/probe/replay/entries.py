@@ -9,7 +9,7 @@ import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
@@ -25,13 +25,29 @@ class Entry:
     """A function of the library that a script can import and call."""
 
     module: str
-    name: str  # For an autograd function, it ends in `.apply`.
+    name: str  # For an autograd function, it ends in `.apply`. For a static method, it starts with the class.
     function: Any  # The Python function that runs. It may be wrapped by the one that has the name.
-    takes_context: bool = False  # Its first parameter is autograd's `ctx`.
+    takes_context: bool = False  # Its first parameter is autograd's `ctx`, or `self`.
+    instance: Any = None  # The object that has the name, if `function` is its `__call__`.
 
     @property
     def is_autograd(self) -> bool:
         return self.name.endswith(".apply")
+
+    @property
+    def is_exported(self) -> bool:
+        return "." not in self.module and not self.name.startswith("_")
+
+    def is_running(self, frame: FrameType) -> bool:
+        """Several entries may have the frame's code: a decorator's wrappers, or the objects of one class."""
+        code, variables = frame.f_code, frame.f_locals
+        if self.instance is not None and variables.get(code.co_varnames[0]) is not self.instance:
+            return False
+        try:
+            cells = zip(code.co_freevars, self.function.__closure__ or (), strict=True)
+            return all(variables[name] is cell.cell_contents for name, cell in cells)
+        except (KeyError, ValueError):  # A captured variable has no value yet.
+            return False
 
 
 class Entries:
@@ -68,23 +84,24 @@ class Entries:
     def _outermost(self, frame: FrameType) -> Entry | None:
         """An inner function may rely on its caller to prepare the operands, so it is never replayed by itself.
 
-        The exception is an autograd function that a `torch.nn.Module` calls, as a script cannot name the module.
+        A script cannot name a `torch.nn.Module`, so what one calls is replayed instead, if that is an autograd
+        function or the library's package exports it.
         """
         if not (entry := self._entry(frame)):
             return None
         caller = frame.f_back
         while caller:
-            if self._in_source(caller) and (not entry.is_autograd or self._entry(caller)):
-                return None
+            if self._in_source(caller):
+                stands_alone = entry.is_autograd or (entry.is_exported and _is_layers_method(caller))
+                if not stands_alone or self._entry(caller):
+                    return None
             caller = caller.f_back
         return entry
 
     def _entry(self, frame: FrameType) -> Entry | None:
         if id(frame.f_code) not in self._by_code and len(sys.modules) != self._indexed_modules:
             self._index()
-        # A decorator's wrappers all have the same code, and differ only in their closures.
-        entries = self._by_code.get(id(frame.f_code), ())
-        return next((each for each in entries if _is_running(each.function, frame)), None)
+        return next((each for each in self._by_code.get(id(frame.f_code), ()) if each.is_running(frame)), None)
 
     def _index(self) -> None:
         self._indexed_modules, self._by_code = len(sys.modules), defaultdict(list)
@@ -98,25 +115,33 @@ class Entries:
 
 
 def _entries(module: str, name: str, value: Any) -> Iterator[Entry]:
-    takes_context = False
+    if not callable(value):
+        return
     if issubclass(type(value), type) and issubclass(value, torch.autograd.Function):
         takes_context = value.setup_context is torch.autograd.Function.setup_context
-        name, value = f"{name}.apply", value.forward
+        yield from _with_wrapped(Entry(module, f"{name}.apply", value.forward, takes_context))
+    elif issubclass(type(value), type):
+        for method, member in vars(value).items():
+            if type(member) is staticmethod and not method.startswith("_"):
+                yield from _with_wrapped(Entry(module, f"{name}.{method}", member.__func__))
     elif type(value).__name__ == "CustomOpDef":
-        value = value._init_fn
+        yield from _with_wrapped(Entry(module, name, value._init_fn))
+    elif inspect.isfunction(value):
+        yield from _with_wrapped(Entry(module, name, value))
+    else:
+        yield from _with_wrapped(Entry(module, name, type(value).__call__, takes_context=True, instance=value))
+
+
+def _with_wrapped(entry: Entry) -> Iterator[Entry]:
     for _ in range(MAX_WRAPPERS):
-        if not inspect.isfunction(value) or hasattr(value, "is_comparator"):
+        if not inspect.isfunction(entry.function) or hasattr(entry.function, "is_comparator"):
             return
-        yield Entry(module, name, value, takes_context)
-        value = getattr(value, "__wrapped__", None)
+        yield entry
+        entry = replace(entry, function=getattr(entry.function, "__wrapped__", None))
 
 
-def _is_running(function: Any, frame: FrameType) -> bool:
-    try:
-        cells = zip(frame.f_code.co_freevars, function.__closure__ or (), strict=True)
-        return all(frame.f_locals[name] is cell.cell_contents for name, cell in cells)
-    except (KeyError, ValueError):  # A captured variable has no value yet.
-        return False
+def _is_layers_method(frame: FrameType) -> bool:
+    return issubclass(type(frame.f_locals.get("self")), torch.nn.Module)
 
 
 def arguments_of(entry: Entry, frame: FrameType) -> Iterator[tuple[str, str, Any]]:

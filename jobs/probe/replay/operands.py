@@ -4,6 +4,8 @@ A small tensor is spelled out. A large one is drawn at random from the same rang
 compares the op with itself and needs only valid values.
 """
 
+import dataclasses
+import enum
 import math
 import re
 from collections.abc import Iterable
@@ -16,7 +18,7 @@ from ..identity import dtype_name
 from ..protocol import ProbeTensor
 
 MAX_TENSORS = 12
-MAX_ITEMS = 64  # In a list or a tuple.
+MAX_ITEMS = 64  # In a list, a tuple or a dict.
 MAX_ELEMENTS = 2**22
 MAX_SPELLED = 32  # Elements.
 MAX_SPELLED_INDICES = 2048
@@ -26,7 +28,7 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 COMPLEX = ("complex64", "complex128")
 INTEGERS = ("int8", "uint8", "int16", "int32", "int64", "bool")
 LITERALS = (type(None), bool, int, float, complex, str, torch.Size, torch.dtype, torch.layout, torch.memory_format)
-RESERVED = ("call", "given", "got", "grad", "inf", "inputs", "mock", "nan", "os", "result", "torch", "want")
+RESERVED = ("call", "given", "got", "grad", "inf", "inputs", "mock", "nan", "os", "result", "sys", "torch", "want")
 
 
 class NotReplayable(Exception):
@@ -36,7 +38,9 @@ class NotReplayable(Exception):
 class Arguments:
     """The text of a call's arguments, with a variable for each tensor. Making it does not read the tensors' values."""
 
-    def __init__(self, function: str, arguments: Iterable[tuple[str, str, Any]]) -> None:
+    def __init__(self, function: str, arguments: Iterable[tuple[str, str, Any]], module: str = "") -> None:
+        """`module` is the one that has the function. An argument's class may come from the same package."""
+        self._package = module.partition(".")[0]
         self.tensors: dict[str, Any] = {}
         self._taken = {function.partition(".")[0], *RESERVED}
         self.text = ", ".join(prefix + self._write(name, value) for name, prefix, value in arguments)
@@ -51,7 +55,30 @@ class Arguments:
         if type(value) in (list, tuple) and len(value) <= MAX_ITEMS:
             items = ", ".join(self._write(name, item) for item in value)
             return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
-        raise NotReplayable(f"`{name}` is a {type(value).__name__}")
+        if type(value) is dict and len(value) <= MAX_ITEMS:
+            return f"{{{', '.join(f'{self._write(name, k)}: {self._write(name, v)}' for k, v in value.items())}}}"
+        if type(value) is slice:
+            return f"slice{self._write(name, (value.start, value.stop, value.step))}"
+        if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
+            return self._write(name, value.item())
+        if re.fullmatch(r"triton\.language\.\w+", repr(value) if type(value).__name__ == "dtype" else ""):
+            return f"sys.modules['triton.language'].{repr(value).rpartition('.')[2]}"
+        return self._write_object(name, value)
+
+    def _write_object(self, name: str, value: Any) -> str:
+        """Writes one of the library's enums, dataclasses or named tuples, which often hold an op's options."""
+        kind = type(value)
+        if kind.__module__.partition(".")[0] == self._package and "<" not in kind.__qualname__:
+            path = f"sys.modules[{kind.__module__!r}].{kind.__qualname__}"
+            if isinstance(value, enum.Enum):
+                return f"{path}({self._write(name, value.value)})"
+            if dataclasses.is_dataclass(value):
+                fields = [field.name for field in dataclasses.fields(value) if field.init]
+            else:
+                fields = getattr(value, "_fields", []) if isinstance(value, tuple) else []
+            if fields:
+                return f"{path}({', '.join(f'{each}={self._write(each, getattr(value, each))}' for each in fields)})"
+        raise NotReplayable(f"`{name}` is a {kind.__name__}")
 
     def _variable(self, name: str, tensor: Any) -> str:
         if known := next((each for each, other in self.tensors.items() if other is tensor), None):

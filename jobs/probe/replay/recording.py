@@ -74,7 +74,7 @@ class CallRecorder:
         self._seen.append(seen := _Seen(entry, self._launches.count))
         # A library that replaces torch's ops also launches kernels when we read the operands.
         with contextlib.suppress(Exception), self._launches.paused():
-            arguments = Arguments(entry.name, arguments_of(entry, frame))
+            arguments = Arguments(entry.name, arguments_of(entry, frame), entry.module)
             tensors = arguments.tensors.values()
             has_matrix = any(sum(size > 1 for size in tensor.shape) > 1 for tensor in tensors)
             kinds = tuple((tensor.dtype, tensor.numel() > 16, tensor.requires_grad) for tensor in tensors)

@@ -19,7 +19,7 @@ from ..protocol import DeviceSpec, ProbeCall, ProbeTensor
 from ..scripts import SCRIPT, interpreter_variables, outputs
 from .operands import NotReplayable
 
-GRAD = "grad"  # The operand that holds the gradient of the result.
+GRAD = "grad"  # The operand that holds the gradient of the first result. A check of it covers those of all results.
 IN_PLACE_FUNCTION = re.compile(r"_$|in_?place", re.IGNORECASE)
 OUTPUT_OPERAND = re.compile(r"^(out|dst|dest)|_out(put)?s?$")
 
@@ -31,6 +31,7 @@ class Subject:
         self.tensors = {tensor.name: tensor for tensor in call.tensors}
         self.results: list[str] = []  # An expression for each tensor that is compared.
         self._gradients: list[str] = []  # The operands whose gradients are compared.
+        self.result_gradients: dict[str, str] = {}  # The operands that hold a result's gradient, with that result.
         self.instability: dict[tuple[str, int], tuple[Any, int]] = {}  # A cache for `differences.py`.
         self._kept: dict[str, list[Any]] = {}
         launches.start_case()
@@ -63,21 +64,26 @@ class Subject:
         if not (results := [*returned, *self.targets]):
             raise NotReplayable("the call has no tensor as its result")
         self.results = results
-        first = next(iter(returned.values()), None)
+        floats = [(name, tensor) for name, tensor in returned.items() if tensor.is_floating_point()]
         wanted = [tensor.name for tensor in self.call.tensors if tensor.requires_grad]
-        if "backward" in self.call.variations and wanted and first is not None and first.is_floating_point():
-            self._add_backward(wanted, first)
+        if "backward" in self.call.variations and wanted and floats:
+            self._try_backward(wanted, floats)
+            if not self._gradients and len(floats) > 1:  # Later results, such as statistics, may take no gradient.
+                self._try_backward(wanted, floats[:1])
 
-    def _add_backward(self, operands: list[str], result: Any) -> None:
-        shape = list(result.shape)
-        source = f"torch.randn({shape}).to({result.device.type!r}, {result.dtype})"
-        self.tensors[GRAD] = ProbeTensor(GRAD, shape, dtype_name(result.dtype), source)
+    def _try_backward(self, operands: list[str], results: list[tuple[str, Any]]) -> None:
+        """Adds a backward pass from these results to the call, unless that fails."""
+        before = dict(self.tensors)
+        for number, (expression, result) in enumerate(results):
+            name, shape = f"{GRAD}_of_result{number}" if number else GRAD, list(result.shape)
+            source = f"torch.randn({shape}).to({result.device.type!r}, {result.dtype})"
+            self.tensors[name] = ProbeTensor(name, shape, dtype_name(result.dtype), source)
+            self.result_gradients[name] = expression
         self._gradients = operands
         try:
             self.run("call(*inputs())")
-        except Exception:  # The op has no backward pass when it is called directly.
-            self._gradients = []
-            del self.tensors[GRAD]
+        except Exception:
+            self.tensors, self._gradients, self.result_gradients = before, [], {}
 
     def _random_states(self) -> list[bytes]:
         card = self.device.torch_device
@@ -109,7 +115,7 @@ class Subject:
         call, lines = self.call, []
         if not self.device.torch_device:
             lines.append(f"import os; os.environ.update({interpreter_variables(self.device.vendor)})")
-        lines += ["from math import inf, nan", "import torch"]
+        lines += ["from math import inf, nan", "import sys, torch"]
         lines += [f"from {call.module} import {call.function.partition('.')[0]}"]
         lines += ["def inputs():", "    torch.manual_seed(0)"]
         lines += [f"    {name} = {tensor.source}" for name, tensor in self.tensors.items()]
@@ -119,8 +125,9 @@ class Subject:
         if not self._gradients:
             return "\n".join([*lines, f"    return [{', '.join(self.results)}]"])
         lines += [f"    got = [each.detach().clone() for each in [{', '.join(self.results)}]]"]
-        operands = ", ".join(self._gradients)
-        backward = f"torch.autograd.grad({self.results[0]}, [{operands}], {GRAD}, materialize_grads=True)"
+        lists = (self.result_gradients.values(), self._gradients, self.result_gradients)
+        arguments = ", ".join(f"[{', '.join(each)}]" for each in lists)
+        backward = f"torch.autograd.grad({arguments}, materialize_grads=True)"
         return "\n".join([*lines, f"    return [*got, *{backward}]"])
 
     def run(self, source: str, variables: dict[str, Any] | None = None) -> dict[str, Any]:
