@@ -29,17 +29,20 @@ STICKY_ERROR = re.compile(
     r"(CUDA|HIP)\b.*(illegal (memory access|instruction|address)|device-side assert|misaligned address|launch fail)"
 )
 NOT_RUN = ("skipped", "unsupported")
-# We override the options of pytest and its plugins that would stop early, spread cases over processes, shuffle them
-# differently each time, or hide a failure by running a case again.
+# We override the options of pytest and its plugins that would stop early, leave cases out, spread them over processes,
+# shuffle them differently each time, hide a failure, or hold a file open that forks would share.
 OVERRIDDEN_OPTIONS = {
     "continue_on_collection_errors": True,
     "dist": "no",
     "forked": False,
+    "log_file": os.devnull,
     "maxfail": 0,
     "numprocesses": 0,
     "randomly_seed": 0,
     "reruns": 0,
     "stepwise": False,
+    "testmon": False,
+    "trace": False,
     "usepdb": False,
 }
 
@@ -75,6 +78,9 @@ class CaseReporter:
         for name, value in OVERRIDDEN_OPTIONS.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
+        # xdist is off. If pytest-rerunfailures saw it, that would start a server, with which a template cannot fork.
+        has_plugin = config.pluginmanager.hasplugin
+        config.pluginmanager.hasplugin = lambda name: name != "xdist" and has_plugin(name)
         yield
 
     def pytest_collection_finish(self, session: Any) -> None:

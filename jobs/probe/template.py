@@ -18,6 +18,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing import get_context
 from pathlib import Path
@@ -33,7 +34,8 @@ from .fork_server import serve
 from .launches import watching_launches
 from .protocol import CACHE_DESCRIPTOR, SHARED_CACHE_PATH, PytestRequest, ServerReady, TemplateRefused
 
-IGNORED_FOLDERS = {"__pycache__", ".pytest_cache"}
+# No test misses these when the next job's checkout removes them, so they are no reason to import again.
+IGNORED_FOLDERS = {"__pycache__", ".pytest_cache", ".benchmarks", ".hypothesis"}
 # jemalloc handles a fork itself. pyarrow starts this thread, and transformers imports pyarrow if it is installed.
 FORK_SAFE_THREADS = {"jemalloc_bg_thd"}
 
@@ -97,8 +99,9 @@ class Template:
             if (child := os.fork()) == 0:  # Some thread pools, like that of OpenBLAS, stop safely at the first fork.
                 os._exit(0)
             os.waitpid(child, 0)
-        if _threads() - self._threads:
-            self._refuse("starts threads")
+        if started := _threads() - self._threads:
+            names = ", ".join(each.name for each in threading.enumerate() if str(each.native_id) in started)
+            self._refuse(f"starts threads, such as {names}" if names else "starts threads")
         for path in opened:
             self._refuse(f"leaves {path.removeprefix(f'{self._request.library.root}/')} open")
         cache = list(os.walk(self._request.cache_folder))

@@ -235,7 +235,7 @@ def test_a_job_gets_its_vendors_name_and_skips_unsupported_dtypes(library, farm)
 
 
 def test_the_librarys_own_pytest_options_hide_nothing(library, farm):
-    library.with_plugins().write("pytest.ini", "[pytest]\naddopts = -x -n 2\n")
+    library.with_plugins().write("pytest.ini", "[pytest]\naddopts = -x -n 2 --trace\n")
     library.edit("mylib/double.py", "x * 2", "x * 3").commit()
     assert tally(library.judge(farm)) == {"double": (0, 2, 0), "negate": (1, 0, 0)}
 

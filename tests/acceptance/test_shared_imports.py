@@ -43,16 +43,18 @@ def test_three_jobs_and_their_retries_import_each_side_twice(farm, library, tmp_
 
 
 def test_an_import_that_cannot_be_shared_is_repeated_and_the_report_says_why(farm, library):
-    thread = "import threading, time\nthreading.Thread(target=time.sleep, args=[60], daemon=True).start()\n"
+    thread = (
+        "import threading, time\nthreading.Thread(target=time.sleep, args=[60], name='idle', daemon=True).start()\n"
+    )
     library.edit("mylib/__init__.py", "from .double", f"{thread}from .double").commit()
     report = library.judge(farm)
     assert report.verdict == "pass"
-    assert (
-        "Each process imported the library anew, which is slower, because importing it starts threads." in report.notes
-    )
+    note = "Each process imported the library anew, which is slower, because importing it starts threads, such as idle."
+    assert note in report.notes
 
 
-def test_the_thread_that_pyarrow_starts_does_not_prevent_sharing(farm, library, tmp_path):
+def test_pyarrow_a_log_file_and_xdist_with_rerunfailures_do_not_prevent_sharing(farm, library, tmp_path):
+    library.with_plugins().write("pytest.ini", "[pytest]\naddopts = -n 2 --reruns 2\nlog_file = tests.log\n")
     count_imports(library, tmp_path / "imports")
     library.edit("mylib/__init__.py", "from .double", "import pyarrow\nfrom .double").commit()
     library.edit("mylib/negate.py", "-x", "x").commit()
