@@ -13,6 +13,13 @@ class TimedAttempt(NamedTuple):
     end: float
     phases: dict[Phase, float]
     worker: str = ""
+    is_cut_short: bool = False
+
+    @property
+    def unreported(self) -> float:
+        """A job reports a step's time when that step ends, so the last step of a stopped job is missing."""
+        is_whole = self.phases and not self.is_cut_short
+        return 0 if is_whole else max(0, self.end - self.start - sum(self.phases.values()))
 
 
 def time_spent(device: str, attempts: Sequence[TimedAttempt]) -> TimeSpent:
@@ -33,7 +40,7 @@ def time_spent(device: str, attempts: Sequence[TimedAttempt]) -> TimeSpent:
 def _parts_on_one_card(attempts: Sequence[TimedAttempt]) -> dict[Phase | None, float]:
     """Timing has the card to itself, so only the other phases overlap. None stands for unreported time."""
     parts: dict[Phase | None, float] = {phase: sum(each.phases.get(phase, 0) for each in attempts) for phase in Phase}
-    parts[None] = sum(each.end - each.start for each in attempts if not each.phases)
+    parts[None] = sum(each.unreported for each in attempts)
     busy = _busy(attempts)
     timing = min(busy, parts.pop(Phase.TIMING))
     scale = min(1, (busy - timing) / (sum(parts.values()) or 1))

@@ -102,14 +102,15 @@ class JobStore:
 
     def time_spent(self, run_id: int) -> tuple[TimeSpent, ...]:
         """Returns where the run's time went, on each device on which a job ran."""
-        query = select(jobs.c.device, runs.c.created_at, *attempts.c["started_at", "ended_at", "results", "worker"])
+        own = attempts.c["started_at", "ended_at", "results", "worker", "fault"]
+        query = select(jobs.c.device, runs.c.created_at, *own)
         query = query.select_from(attempts.join(jobs).join(runs)).where(runs.c.id == run_id)
         by_device = defaultdict(list)
         with self._database.read() as connection:
             for row in connection.execute(query.where(attempts.c.ended_at.is_not(None)).order_by(jobs.c.id)):
                 start, end = ((time - row.created_at).total_seconds() for time in (row.started_at, row.ended_at))
                 phases = from_data(dict[Phase, float], (row.results or {}).get("phases", {}))
-                by_device[row.device].append(TimedAttempt(start, end, phases, row.worker))
+                by_device[row.device].append(TimedAttempt(start, end, phases, row.worker, bool(row.fault)))
         return tuple(time_spent(device, own) for device, own in by_device.items())
 
     def attempts(self, run_id: int) -> list[AttemptRecord]:

@@ -48,7 +48,8 @@ def test_a_terminal_shows_a_confirmed_failure_and_ctrl_c_reports_it(library, hom
     assert re.search(r"interpreter took [\d.]+ s: import [\d.]+ s, compile .*, test .*, timing .*, waiting", report)
     assert (run.returncode, report.splitlines()[-1], processes_in(home)) == (130, "REGRESSED  1 new failure", [])
     stored = stored_report(1)
-    assert (stored["verdict"], stored["time"]["interpreter"]["import"] > 0) == ("regressed", True)
+    spent = stored["time"]["interpreter"]
+    assert (stored["verdict"], spent["import"] > 0, spent["unreported"] > 0) == ("regressed", True, True)
     assert json.loads(kernelfarm_in_process(*plan, "--json"))["estimates"]["interpreter"]["seconds"] > 0
 
 

@@ -85,6 +85,11 @@ def test_time_between_jobs_is_waiting_and_a_stopped_jobs_time_is_not_guessed():
     assert time_spent("nvidia", attempts).parts == parts
 
 
+def test_what_a_job_did_after_its_import_until_it_was_stopped_is_not_waiting():
+    parts = time_spent("nvidia", [TimedAttempt(1, 10, {Phase.IMPORT: 2}, is_cut_short=True)]).parts
+    assert (parts["import"], parts["unreported"], parts["waiting"]) == (2, 7, 1)
+
+
 def test_a_job_that_waits_while_others_test_on_its_card_adds_no_waiting():
     tests = [TimedAttempt(1, 7, {Phase.IMPORT: 2, Phase.TEST: 4})] * 2
     parts = {"import": 2, "compile": 0, "test": 4, "timing": 5, "waiting": 1, "unreported": 0}
@@ -94,7 +99,7 @@ def test_a_job_that_waits_while_others_test_on_its_card_adds_no_waiting():
 PHASES = st.dictionaries(st.sampled_from(Phase), SECONDS)
 
 
-@given(st.lists(st.tuples(SECONDS, SECONDS, PHASES, st.sampled_from("ab")), min_size=1, max_size=5))
+@given(st.lists(st.tuples(SECONDS, SECONDS, PHASES, st.sampled_from("ab"), st.booleans()), min_size=1, max_size=5))
 def test_the_parts_add_up_to_the_wall_time_however_jobs_overlap(drawn):
     attempts = [TimedAttempt(start, start + length, *rest) for start, length, *rest in drawn]
     parts = time_spent("nvidia", attempts).parts.values()
