@@ -136,7 +136,7 @@ class Runner:
                         raise
                     return checked_report(Results(tries=failed.tries))
                 stack.enter_context(pool.counting(is_timed=lease.task.kind.traits.is_timed))
-                self.has_room |= lease.may_overlap and job.processes > 1 and not workspace.is_confined
+                self.has_room |= lease.may_overlap and job.leaves_room and not workspace.is_confined
             if lease.untrusted:  # The user for forks may lack access to the card that the other user has.
                 self._observe(pool, workspace, launch=False)
             job.run()

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from jobs.processes.pool import MAX_PROCESSES, cores
 from jobs.suites.suite_job import SuiteJob
 from results.model.cases import Cause, Outcome, Try
 from results.model.job_results import Results
@@ -13,11 +12,6 @@ IN_COMPILER = re.compile(r'Current thread.*\n +File ".*/triton/backends/\w+/comp
 
 
 class CompileJob(SuiteJob):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        # Tensors take no memory here, so only the cores limit the lanes.
-        self.processes = self.settings.processes or max(1, min(MAX_PROCESSES, cores() // self.slot.cards_here))
-
     def run(self) -> None:
         def report(results: Results) -> None:
             self.report(replace(results, tries=list(map(_with_cause_of_death, results.tries))))

@@ -29,11 +29,14 @@ def cores() -> int:
 
 def default_processes(slot: Slot) -> int:
     """Returns the number of lanes of one job."""
-    return max(1, min(MAX_PROCESSES, cores() // CORES_EACH // slot.cards_here, process_limit(slot)))
+    cores_each = 1 if slot.target else CORES_EACH
+    return max(1, min(MAX_PROCESSES, cores() // cores_each // slot.cards_here, process_limit(slot)))
 
 
 def process_limit(slot: Slot) -> int:
     """Returns how many lanes, of all jobs together, the machine's cores and memory and the card's memory allow."""
+    if slot.target:  # On a compile-only device, tensors take no memory.
+        return max(1, cores() // slot.cards_here)
     if not slot.card:
         return 1
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

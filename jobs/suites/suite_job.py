@@ -52,6 +52,11 @@ class SuiteJob:
         self.processes = self.settings.processes or default_processes(self.slot)
         self.log_name = f"job-{self.lease.job}.log"
 
+    @property
+    def leaves_room(self) -> bool:
+        """Whether other jobs may run beside it. Where compiling fills every core, they would only delay it."""
+        return self.processes > 1 and not (self.slot.target and self.processes >= process_limit(self.slot))
+
     def run(self) -> None:
         """Runs the task's rounds. The cold ones come first, and start with empty caches."""
 

@@ -290,3 +290,27 @@ def test_a_name_that_triton_lacks_breaks_the_import_and_hides_no_error_behind_it
     repaired = library.judge(farm, [SM90], ops="double")
     assert repaired.verdict == "regressed"
     assert {(each.op, each.since) for each in repaired.findings} == {("double", library.git("rev-parse", "HEAD~2"))}
+
+
+# Each case waits until a case has started in another process.
+MEETING = """
+@pytest.mark.double
+@pytest.mark.parametrize("case", range(16))
+def test_meeting(case):
+    os.makedirs(f"{folder}/{{os.getpid()}}", exist_ok=True)
+    deadline = time.time() + 60
+    while len(os.listdir({folder!r})) < 2:
+        if time.time() > deadline:
+            os.makedirs("{folder}/alone")
+        time.sleep(0.01)
+    mylib.double(torch.ones(4, device="cuda"))
+"""
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core has one lane")
+def test_a_single_target_compiles_on_several_cores_at_once(library, tmp_path):
+    library.test("tests/test_double.py", MEETING.format(folder=str(tmp_path / "met"))).commit()
+    with LocalFarm(find_slots([SM80])[0], PYTHON) as alone:
+        judged = library.judge(alone, [SM80], ops="double")
+    assert [(each.op, each.compiled) for each in judged.ops] == [("double", 16)]
+    assert not (tmp_path / "met/alone").exists()
