@@ -56,7 +56,7 @@ def summary(scope: Scope, group: Sequence[Finding], *, is_fixed: bool = False) -
 
 def _evidence(finding: Finding) -> list[Markup]:
     if FINDING_KINDS[finding.kind].detail is Detail.SCRIPT:  # A shortened script would be useless.
-        return [tag("pre", finding.message, style="message"), tag("pre", finding.detail, style="message")]
+        return [tag("pre", text, style="message") for text in (finding.message, finding.detail) if text]
     return [tag("pre", f"{finding.message}\n{finding.detail}".strip()[:MAX_DETAIL], style="message")]
 
 

@@ -106,7 +106,7 @@ def _print_findings(line: Callable[..., None], report: Report, groups: list[Grou
             for text in list(filter(str.strip, finding.message.splitlines()))[:4] + causes:
                 line(f"      {text[:300]}", "dim")
             line(f"      $ {finding.command}", "cyan")
-        if detail is Detail.SCRIPT and len(group.first.detail) <= wording.MAX_SCRIPT:
+        if detail is Detail.SCRIPT and 0 < len(group.first.detail) <= wording.MAX_SCRIPT:
             line(f"    To reproduce it without Kernelfarm:\n{textwrap.indent(group.first.detail, ' ' * 6)}", "dim")
         if not is_one_op:
             line(f"    Ops: {wording.ops_of(group.findings, MAX_OPS)}")

@@ -286,6 +286,7 @@ def test_a_name_that_triton_lacks_breaks_the_import_and_hides_no_error_behind_it
     with_line(library, "ROOT = tl.math.unheard_of").edit("mylib/double.py", "BLOCK=16", "BLOCK=3").commit()
     (broken,) = library.judge(farm, [SM90], ops="double").findings
     assert (broken.kind, broken.new, broken.message.splitlines()[-1]) == ("compile-error", True, "at mylib/double.py:4")
+    assert "To reproduce it" not in kernelfarm_in_process("report", library.git("rev-parse", "HEAD"))  # No script.
     library.edit("mylib/double.py", "unheard_of", "sqrt").commit()
     repaired = library.judge(farm, [SM90], ops="double")
     assert repaired.verdict == "regressed"
