@@ -9,7 +9,7 @@ HEADER = "import dataclasses, enum, typing\n"
 # The first ignores strides.
 HELPERS = {"wrong": "launch(x, torch.empty(x.shape))", "right": "right(x)"}
 TEST = """
-import numpy
+import mylib.reference, numpy
 import triton.language as tl
 from mylib.op_{op} import *
 
@@ -38,6 +38,7 @@ STYLES = {
         "torch.ops.mylib.OP(x)",
     ),
     "same_name": ("def forward(x):\n    return _double(x)", "forward(x)"),
+    "after_its_reference": (PLAIN, "(mylib.reference.OP(x), OP(x))[1]"),
     "static_method": ("class Ops:\n    @staticmethod\n    def run(x):\n        return _double(x)", "Ops.run(x)"),
     "callable_object": (
         "class Op:\n    def __init__(self, run):\n        self.run = run\n"
@@ -83,6 +84,8 @@ def report(farm, tmp_path_factory):
     for style, (source, call) in STYLES.items():
         for name, helper in HELPERS.items():
             add_style(library, f"{name}_{style}", source, call, helper)
+    references = (f"def {name}_after_its_reference(x):\n    return x * 2\n" for name in HELPERS)
+    library.write("mylib/reference.py", "".join(references))
     for op, (source, call) in PREPARED.items():
         add_style(library, op, source, call, HELPERS["wrong"])
     library.commit()

@@ -60,11 +60,18 @@ class Entries:
         self._indexed_modules = 0
 
     @contextlib.contextmanager
-    def watching(self, on_call: Callable[[Entry, FrameType], Any]) -> Iterator[None]:
-        """Calls `on_call` for each outermost call. As with `sys.settrace`, it may return a local trace function."""
+    def watching(
+        self, on_call: Callable[[Entry, FrameType], Any], until: Callable[[FrameType], bool] = lambda _: False
+    ) -> Iterator[None]:
+        """Calls `on_call` for each outermost call. As with `sys.settrace`, it may return a local trace function.
+
+        Tracing is slow, so it ends at the first call, of any function, for which `until` is true.
+        """
 
         def trace(frame: FrameType, *_: Any) -> Any:
-            if self._in_source(frame) and (entry := self._outermost(frame)):
+            if until(frame):
+                sys.settrace(None)
+            elif self._in_source(frame) and (entry := self._outermost(frame)):
                 return on_call(entry, frame)
             return None
 

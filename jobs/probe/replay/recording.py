@@ -45,6 +45,7 @@ class CallRecorder:
         self._is_on = False
         self._card: Any = None
         self._seen: list[_Seen] = []
+        self._op_call: _Seen | None = None  # The latest call, if its function has the op's name.
         self._known: set[tuple[Any, ...]] = set()
         self._readings: Counter[tuple[Any, ...]] = Counter()
         self._recorded: Counter[tuple[Any, ...]] = Counter()
@@ -59,8 +60,8 @@ class CallRecorder:
         if not self._is_on or self._traced[case.file, case.test] >= MAX_TRACED:
             yield
             return
-        self._seen = []
-        with self._entries.watching(lambda entry, frame: self._note(case, entry, frame)):
+        self._seen, self._op_call = [], None
+        with self._entries.watching(lambda entry, frame: self._note(case, entry, frame), self._has_found_the_op):
             outcome = yield
             self._traced[case.file, case.test] += MAX_TRACED // MAX_TRACED_WHOLE if sys.gettrace() else 1
         for seen in () if outcome.excinfo else self._of_the_op(case):
@@ -78,7 +79,7 @@ class CallRecorder:
             tensors = arguments.tensors.values()
             has_matrix = any(sum(size > 1 for size in tensor.shape) > 1 for tensor in tensors)
             kinds = tuple((tensor.dtype, tensor.numel() > 16, tensor.requires_grad) for tensor in tensors)
-            seen.key = tuple(case.ops), entry.name, has_matrix, arguments.text, kinds
+            seen.key = tuple(case.ops), (entry.module, entry.name), has_matrix, arguments.text, kinds
             is_first = all(other.key[:3] != seen.key[:3] for other in self._seen[:-1])
             is_capturing = getattr(self._card, "is_current_stream_capturing", bool)()  # Reading would spoil the graph.
             if is_first and self._is_wanted(seen.key) and self._readings[seen.key] < MAX_READINGS and not is_capturing:
@@ -86,8 +87,14 @@ class CallRecorder:
                 operands = arguments.operands(with_gradients=entry.is_autograd or torch.is_grad_enabled())
                 name = digest(repr((entry.module, entry.name, arguments.text, operands)))
                 seen.call = ProbeCall(name, "", case.file, entry.module, entry.name, arguments.text, operands)
-        if _plain(entry.name) in map(_plain, case.ops):  # This is the op, so the rest of the case can run untraced.
-            sys.settrace(None)
+        self._op_call = seen if _plain(entry.name) in map(_plain, case.ops) else None
+
+    def _has_found_the_op(self, frame: FrameType) -> bool:
+        """The name is not enough, since a reference may have it too. The op also gets as far as running a kernel."""
+        if not self._op_call:
+            return False
+        is_launching = frame.f_code.co_name == "run" and "/triton/" in frame.f_code.co_filename  # Before it compiles.
+        return is_launching or self._launches.count > self._op_call.launches_before
 
     def _is_wanted(self, key: tuple[Any, ...]) -> bool:
         return key not in self._known and self._recorded[key[:3]] < MAX_CALLS
