@@ -129,8 +129,12 @@ class Compilations:
     def problems(self, tested: Collection[str]) -> Iterator[Problem]:
         """`tested` are the ops whose tests ran on some other device, which makes up for not reaching them here."""
         device, plan = self._comparison.device, self._run.plans[self._comparison.device]
+        cases = (each for each in self._head.values() if not each.case.is_import)
+        tried = {op for each in cases if each.outcome is Outcome.COMPILED or _is_error(each) for op in each.case.ops}
+        # An old error at import keeps an op's kernels from the compiler, although the op counts as reached.
+        missing = {*self._unreached, *({*plan.changed, *plan.required} - tried if tried else self._head_by_op)}
         for each in self._head.values():
-            is_needed = not each.case.ops or any(op in self._unreached for op in each.case.ops)
+            is_needed = not each.case.ops or not missing.isdisjoint(each.case.ops)
             if each.case.is_import and is_needed and not (_is_error(each) and self._is_new(each)):
                 yield Problem(ProblemCode.NOT_IMPORTED_FOR_TARGET, device, file=each.case.file, message=each.message)
                 return

@@ -315,3 +315,11 @@ def test_a_single_target_compiles_on_several_cores_at_once(library, tmp_path):
         judged = library.judge(alone, [SM80], ops="double")
     assert [(each.op, each.compiled) for each in judged.ops] == [("double", 16)]
     assert not (tmp_path / "met/alone").exists()
+
+
+def test_a_changed_op_whose_test_imports_on_neither_side_is_no_pass(library, farm):
+    library.edit("mylib/double.py", "as tl\n", "as tl\nROOT = tl.math.unheard_of\n").commit()
+    library.edit("mylib/double.py", "x * 2", "x + x").commit()
+    judged = library.judge(farm, [SM90], ops=None)
+    assert (judged.verdict, {each.new for each in judged.findings}) == ("incomplete", {False})
+    assert "unheard_of" in judged.problems[0]
