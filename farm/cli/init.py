@@ -18,6 +18,8 @@ from jobs.faults import JobFault
 from results.model.settings import Settings
 from results.wording import some
 
+NATIVE_SOURCES = (".cc", ".cpp", ".cu", ".hip")
+
 
 def init(
     repo: options.Repo = None,
@@ -32,7 +34,8 @@ def init(
         raise BadInput(f"{target} exists already. --force replaces it.")
     listed = repository.text("ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
     prefix = f"{repository.prefix}/" if repository.prefix else ""
-    text = guess(target.parent, [path.removeprefix(prefix) for path in listed if path and path.startswith(prefix)])
+    files = [path.removeprefix(prefix) for path in listed if path and path.startswith(prefix)]
+    text = guess(target.parent, files)
     settings = library_file.parse(text.encode(), "the guessed settings")
     try:
         target.write_text(text, encoding="utf-8")
@@ -40,7 +43,7 @@ def init(
         raise BadInput(f"cannot write {target}: {error.strerror}") from error
     print(plain(f"Wrote {target}:\n\n{text}"), flush=True)
     lines = [] if no_check else _check(repository, target, python)
-    lines += [f"– {limit}" for limit in _limits(settings)]
+    lines += [f"– {limit}" for limit in _limits(settings, files)]
     print(plain("\n".join([*lines, "Check the file, then judge the last commit with `kernelfarm run`."])))
 
 
@@ -56,8 +59,11 @@ def _check(repository: Repository, file: Path, python: str | None) -> list[str]:
     return [*found, *(f"✗ {problem}" for problem in trial.problems), *(f"– {limit}" for limit in trial.limits)]
 
 
-def _limits(settings: Settings) -> Iterator[str]:
+def _limits(settings: Settings, files: list[str]) -> Iterator[str]:
     if settings.ignore_ops:
         yield f"These will not run, as almost any kernel's change would select them: {some(settings.ignore_ops, 12)}."
+    native = sorted({path.partition("/")[0] for path in files if path.endswith(NATIVE_SOURCES)})
+    if native and not settings.build:
+        yield f"The C++ or CUDA code in {some(native)} is not built, so its changes will not be judged. See `build`."
     if not settings.benchmarks:
         yield "No benchmarks were found, so speed and memory will not be judged."

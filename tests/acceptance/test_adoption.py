@@ -56,14 +56,16 @@ def test_init_says_what_it_collected_and_what_it_cannot_judge(library, home):
     library.remove("kernelfarm.toml").write("tests/test_absent.py", "import absent")
     library.write("tests/test_optional.py", "import pytest\npytest.importorskip('absent')")
     library.test("tests/test_card.py", "def test_it():\n    torch.ones(1, device='cuda')")
+    library.write("csrc/scan/scan.cu", "")
     done = kernelfarm("init", cwd=library.root, CUDA_VISIBLE_DEVICES="")
     assert done.returncode == 0
-    assert done.stdout.splitlines()[-6:-1] == [
+    assert done.stdout.splitlines()[-7:-1] == [
         "✓ 4 test cases of 3 ops collected on interpreter: card, double, negate",
         "✗ tests/test_absent.py cannot be imported: ModuleNotFoundError: No module named 'absent' "
         "(at tests/test_absent.py:1)",
         "– These ops have no test case here, as when a file skips itself: optional.",
         "– Tests that name the device cuda need a card. They are in tests/test_card.py.",
+        "– The C++ or CUDA code in csrc is not built, so its changes will not be judged. See `build`.",
         "– No benchmarks were found, so speed and memory will not be judged.",
     ]
 
