@@ -209,7 +209,8 @@ class Checks:
         lines = [f"{name} = {view}" for name, view in views.items()]
         second = "\n".join([f"{subject.unpacking} = inputs()", *lines, f"got = {subject.calling}"])
         variables = self._vary(first, second, steady=0)
-        names = " and ".join("the result's gradient" if name == GRAD else name for name in views)
+        *others, last = ("the result's gradient" if name == GRAD else name for name in views)
+        names = f"{', '.join(others)} and {last}" if others else last
         found = difference(subject, variables["got"], variables["want"], inputs=inputs, ignored=self._unsteady)
         for name in views if LAYOUTS[layout].has_gaps and not found else ():
             assertion = f"assert ({name}.fill_(1)._base == 1).all()"
