@@ -29,6 +29,7 @@ STICKY_ERROR = re.compile(
     r"(CUDA|HIP)\b.*(illegal (memory access|instruction|address)|device-side assert|misaligned address|launch fail)"
 )
 NOT_RUN = ("skipped", "unsupported")
+NOTHING_KNOWN: dict[str, Any] = {"cause": None, "inner_error": "", "lacking": frozenset(), "in_bfloat16": False}
 # We override the options of pytest and its plugins that would stop early, leave cases out, spread them over processes,
 # shuffle them differently each time, hide a failure, or hold a file open that forks would share.
 OVERRIDDEN_OPTIONS = {
@@ -57,10 +58,8 @@ class CaseReporter:
         self._compiler = SharedCompiler(is_on_card=bool(request.device.torch_device))
         self._reports: list[Any] = []
         self._unsupported = False
-        self._cause: str | None = None  # The cause of failure that belongs to pytest's latest report.
-        self._lacking: set[str] = set()  # The lacking dtypes at which that report's test failed in a loop.
-        self._in_bfloat16 = False  # That report's test failed under the interpreter, and used bfloat16.
-        self._inner_error = ""
+        # What is known of each phase's failure. pytest-rerunfailures logs no report until all three phases have run.
+        self._by_phase: dict[str, dict[str, Any]] = {}
         self._seeds: dict[str, str] = {}
         self._source = [os.path.normpath(f"{self._library.root}/{path}") for path in self._library.source]
         self._suites = [os.path.normpath(f"{self._library.root}/{path}") for path in self._library.suites]
@@ -136,20 +135,21 @@ class CaseReporter:
         # A failure of a unittest.TestCase reaches `call` only through pytest's own hook, which may come after ours.
         excinfo = call.excinfo or next(iter(getattr(item, "_excinfo", None) or ()), None)
         launched = not self._margins or self._margins.launched(item) is not False
-        self._cause = excinfo and cause_of(excinfo.value, self.is_source, launched=launched)
-        self._inner_error = inner_compiler_error(excinfo.value) if excinfo else ""
         lacks = set(self._device.lacks)
-        self._lacking = lacks & looped_dtypes(excinfo.value, self._is_test_code) if excinfo and lacks else set()
         is_interpreted = not self._device.torch_device and os.environ.get("TRITON_INTERPRET") == "1"
-        self._in_bfloat16 = bool(excinfo and is_interpreted and uses_bfloat16(item, excinfo.value, self._is_test_code))
+        self._by_phase[call.when] = {
+            "cause": excinfo and cause_of(excinfo.value, self.is_source, launched=launched),
+            "inner_error": inner_compiler_error(excinfo.value) if excinfo else "",
+            # The dtypes that the device lacks, and at which the test failed in a loop.
+            "lacking": lacks & looped_dtypes(excinfo.value, self._is_test_code) if excinfo and lacks else set(),
+            "in_bfloat16": bool(excinfo and is_interpreted and uses_bfloat16(item, excinfo.value, self._is_test_code)),
+        }
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> None:
         """Keeps a copy of the report, since pytest later marks a test as failed if one of its subtests failed."""
         self._reports.append(copy.copy(report))
-        self._reports[-1].cause, self._reports[-1].lacking = self._cause, self._lacking
-        self._reports[-1].in_bfloat16 = self._in_bfloat16
-        self._reports[-1].inner_error = self._inner_error
+        vars(self._reports[-1]).update(self._by_phase.get(report.when, NOTHING_KNOWN))
 
     def _is_test_code(self, file: str) -> bool:
         return file.startswith(f"{self._library.checkout}/") and not self.is_source(file)

@@ -93,6 +93,16 @@ def test_a_changed_interface_only_warns(library, farm, old, new, call):
     assert kinds(library.judge(farm, ops=None)) == ("pass", {"changed-test"})
 
 
+def test_a_changed_interface_only_warns_although_rerunfailures_reports_each_phase_late(library, farm):
+    library.with_plugins().write("pytest.ini", "[pytest]\naddopts = --reruns 1\n").commit()
+    library.edit("mylib/negate.py", "(x)", "(x, sign)").edit(
+        "tests/test_negate.py", "mylib.negate(", "mylib.negate(sign=1, x="
+    )
+    library.commit()
+    report = library.judge(farm)
+    assert (report.verdict, [each.kind for each in report.findings]) == ("pass", ["changed-test"])
+
+
 def test_deleting_the_test_that_hits_a_new_error_is_a_lost_test(library, farm):
     library.test("tests/test_double.py", TEST_DOUBLE + TEST_LONG).commit()
     library.edit("mylib/double.py", "    out = ", "    if x.numel() > 256:\n        raise ValueError\n    out = ")
