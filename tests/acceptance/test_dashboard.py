@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 from dataclasses import replace
 from datetime import timedelta
 from urllib.parse import parse_qsl, quote, urlencode
@@ -12,6 +13,7 @@ from playwright.sync_api import expect
 from benchmarks.dashboard.generate import LIBRARY, generate
 from farm.config.home import open_store
 from farm.runs.triage_service import TriageService
+from farm.server.access import FRESH_SECONDS
 from farm.server.dashboard_process import local_dashboard
 from results.model.cases import CONFORMANCE, Outcome, Try
 from results.model.job_kinds import JobKind
@@ -215,6 +217,7 @@ def test_on_a_farm_signing_in_and_out_lasts_across_reloads_and_affects_one_brows
         Tokens(database).revoke("ada")
     with cluster.client(token) as ada:
         wait_until(lambda: ada.get("/me").status_code == 401)
+    time.sleep(FRESH_SECONDS)  # The dashboard has a cache of tokens of its own, which may be newer than the farm's.
     follow(page, "Farm", "nav")
     is_signed_in(page, None)
 
