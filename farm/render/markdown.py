@@ -7,14 +7,14 @@ from typing import Any
 
 from farm.render.digest import CommitState, Digest
 from farm.render.markdown_parts import Links, bullets, code, code_block, folded, table
-from farm.render.summary import INCOMPLETE_TITLE, by_cause, remarks, subject
+from farm.render.summary import INCOMPLETE_TITLE, by_cause, remarks, script_of, subject
 from results import wording
 from results.model.compiling import is_compile_only
 from results.model.environments import Origin
 from results.model.grouping import group_values
 from results.model.reports import TALLIES, Finding, OpSummary, Report, Standing
 from results.model.runs import Run
-from results.rules.findings import ACCEPTABLE, FINDING_KINDS, Detail, counts_against
+from results.rules.findings import ACCEPTABLE, FINDING_KINDS, counts_against
 from results.rules.verdict import command_for_op
 
 MAX_BYTES = 60_000  # GitHub allows 65,536 characters. Counting bytes is safe however it counts.
@@ -148,12 +148,8 @@ class _Comment:
             if 0 < len(command) <= MAX_COMMAND:
                 yield code_block(command)
                 break
-        if (
-            FINDING_KINDS[first.kind].detail is Detail.SCRIPT
-            and 0 < len(first.detail) <= wording.MAX_SCRIPT
-            and self.limit > 1
-        ):
-            yield folded("Script that reproduces it without Kernelfarm", code_block(first.detail))
+        if (script := script_of(first)) and self.limit > 1:
+            yield folded("Script that reproduces it without Kernelfarm", code_block(script))
 
     def _causes(self, found: list[tuple[Finding, Report]]) -> Iterator[str]:
         groups = by_cause(finding for finding, _ in found)

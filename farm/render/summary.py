@@ -10,8 +10,8 @@ from results.model.grouping import group_values
 from results.model.reports import FileCoverage, Finding, Report, Standing, Verdict
 from results.model.runs import Run, Side
 from results.rules import causes
-from results.rules.findings import FINDING_KINDS, counts_against
-from results.wording import count, fallback, known_title, percent, some
+from results.rules.findings import FINDING_KINDS, Detail, counts_against
+from results.wording import MAX_SCRIPT, count, fallback, known_title, percent, some
 
 MAX_REASONS = 5
 INCOMPLETE_TITLE = "Why the run is incomplete"
@@ -35,6 +35,12 @@ def grouped(findings: Iterable[Finding]) -> list[Group]:
 
 def by_cause(findings: Iterable[Finding]) -> list[Group]:
     return list(map(Group, causes.by_cause(findings)))
+
+
+def script_of(finding: Finding) -> str:
+    """The script that reproduces a finding, or nothing if it has none or that is too long to show."""
+    is_shown = FINDING_KINDS[finding.kind].detail is Detail.SCRIPT and len(finding.detail) <= MAX_SCRIPT
+    return finding.detail if is_shown else ""
 
 
 def more_in_json(number: int) -> str:

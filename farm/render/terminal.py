@@ -15,6 +15,7 @@ from farm.render.summary import (
     more_in_json,
     plain,
     remarks,
+    script_of,
     subject,
 )
 from farm.render.terminal_table import print_table
@@ -106,8 +107,8 @@ def _print_findings(line: Callable[..., None], report: Report, groups: list[Grou
             for text in list(filter(str.strip, finding.message.splitlines()))[:4] + causes:
                 line(f"      {text[:300]}", "dim")
             line(f"      $ {finding.command}", "cyan")
-        if detail is Detail.SCRIPT and 0 < len(group.first.detail) <= wording.MAX_SCRIPT:
-            line(f"    To reproduce it without Kernelfarm:\n{textwrap.indent(group.first.detail, ' ' * 6)}", "dim")
+        if script := script_of(group.first):
+            line(f"    To reproduce it without Kernelfarm:\n{textwrap.indent(script, ' ' * 6)}", "dim")
         if not is_one_op:
             line(f"    Ops: {wording.ops_of(group.findings, MAX_OPS)}")
         elif rest := group.findings[MAX_CASES:]:
