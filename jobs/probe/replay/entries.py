@@ -10,6 +10,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from types import FrameType
 from typing import Any
 
@@ -40,12 +41,12 @@ class Entry:
 
     def is_running(self, frame: FrameType) -> bool:
         """Several entries may have the frame's code: a decorator's wrappers, or the objects of one class."""
-        code, variables = frame.f_code, frame.f_locals
-        if self.instance is not None and variables.get(code.co_varnames[0]) is not self.instance:
+        code = frame.f_code  # Reading `f_locals` copies every variable, so a plain function does without it.
+        if self.instance is not None and frame.f_locals.get(code.co_varnames[0]) is not self.instance:
             return False
         try:
             cells = zip(code.co_freevars, self.function.__closure__ or (), strict=True)
-            return all(variables[name] is cell.cell_contents for name, cell in cells)
+            return all(frame.f_locals[name] is cell.cell_contents for name, cell in cells)
         except (KeyError, ValueError):  # A captured variable has no value yet.
             return False
 
@@ -115,7 +116,7 @@ class Entries:
         # The shortest import comes first. It is the most likely to be public, and to exist on the base too.
         for module_name, module in sorted(self._library.modules(), key=lambda each: (each[0].count("."), each[0])):
             for name, value in list(getattr(module, "__dict__", {}).items()):
-                for entry in _entries(module_name, name, value):
+                for entry in chain.from_iterable(map(_with_wrapped, _entries(module_name, name, value))):
                     self._by_code[id(entry.function.__code__)].append(entry)
         for entries in self._by_code.values():  # A function's own name is better than an alias.
             entries.sort(key=lambda entry: not entry.is_autograd and entry.name != entry.function.__name__)
@@ -126,17 +127,17 @@ def _entries(module: str, name: str, value: Any) -> Iterator[Entry]:
         return
     if issubclass(type(value), type) and issubclass(value, torch.autograd.Function):
         takes_context = value.setup_context is torch.autograd.Function.setup_context
-        yield from _with_wrapped(Entry(module, f"{name}.apply", value.forward, takes_context))
+        yield Entry(module, f"{name}.apply", value.forward, takes_context)
     elif issubclass(type(value), type):
         for method, member in vars(value).items():
             if type(member) is staticmethod and not method.startswith("_"):
-                yield from _with_wrapped(Entry(module, f"{name}.{method}", member.__func__))
+                yield Entry(module, f"{name}.{method}", member.__func__)
     elif type(value).__name__ == "CustomOpDef":
-        yield from _with_wrapped(Entry(module, name, value._init_fn))
+        yield Entry(module, name, value._init_fn)
     elif inspect.isfunction(value):
-        yield from _with_wrapped(Entry(module, name, value))
+        yield Entry(module, name, value)
     else:
-        yield from _with_wrapped(Entry(module, name, type(value).__call__, takes_context=True, instance=value))
+        yield Entry(module, name, type(value).__call__, takes_context=True, instance=value)
 
 
 def _with_wrapped(entry: Entry) -> Iterator[Entry]:

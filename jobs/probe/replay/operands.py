@@ -61,8 +61,8 @@ class Arguments:
             return f"slice{self._write(name, (value.start, value.stop, value.step))}"
         if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
             return self._write(name, value.item())
-        if re.fullmatch(r"triton\.language\.\w+", repr(value) if type(value).__name__ == "dtype" else ""):
-            return f"sys.modules['triton.language'].{repr(value).rpartition('.')[2]}"
+        if type(value).__name__ == "dtype" and (found := re.fullmatch(r"triton\.language\.(\w+)", repr(value))):
+            return f"sys.modules['triton.language'].{found[1]}"
         return self._write_object(name, value)
 
     def _write_object(self, name: str, value: Any) -> str:

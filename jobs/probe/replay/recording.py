@@ -33,6 +33,7 @@ class _Seen:
 
     entry: Entry
     launches_before: int
+    has_ops_name: bool
     key: tuple[Any, ...] = ()
     call: ProbeCall | None = None  # None if a call like it is known already, or if it cannot be written down.
 
@@ -45,7 +46,6 @@ class CallRecorder:
         self._is_on = False
         self._card: Any = None
         self._seen: list[_Seen] = []
-        self._op_call: _Seen | None = None  # The latest call, if its function has the op's name.
         self._known: set[tuple[Any, ...]] = set()
         self._readings: Counter[tuple[Any, ...]] = Counter()
         self._recorded: Counter[tuple[Any, ...]] = Counter()
@@ -60,7 +60,7 @@ class CallRecorder:
         if not self._is_on or self._traced[case.file, case.test] >= MAX_TRACED:
             yield
             return
-        self._seen, self._op_call = [], None
+        self._seen = []
         with self._entries.watching(lambda entry, frame: self._note(case, entry, frame), self._has_found_the_op):
             outcome = yield
             self._traced[case.file, case.test] += MAX_TRACED // MAX_TRACED_WHOLE if sys.gettrace() else 1
@@ -72,7 +72,7 @@ class CallRecorder:
                     send(CallRecorded(replace(seen.call, op=op)))
 
     def _note(self, case: ProbeCase, entry: Entry, frame: FrameType) -> None:
-        self._seen.append(seen := _Seen(entry, self._launches.count))
+        self._seen.append(seen := _Seen(entry, self._launches.count, _plain(entry.name) in map(_plain, case.ops)))
         # A library that replaces torch's ops also launches kernels when we read the operands.
         with contextlib.suppress(Exception), self._launches.paused():
             arguments = Arguments(entry.name, arguments_of(entry, frame), entry.module)
@@ -87,14 +87,13 @@ class CallRecorder:
                 operands = arguments.operands(with_gradients=entry.is_autograd or torch.is_grad_enabled())
                 name = digest(repr((entry.module, entry.name, arguments.text, operands)))
                 seen.call = ProbeCall(name, "", case.file, entry.module, entry.name, arguments.text, operands)
-        self._op_call = seen if _plain(entry.name) in map(_plain, case.ops) else None
 
     def _has_found_the_op(self, frame: FrameType) -> bool:
         """The name is not enough, since a reference may have it too. The op also gets as far as running a kernel."""
-        if not self._op_call:
+        if not (self._seen and self._seen[-1].has_ops_name):
             return False
         is_launching = frame.f_code.co_name == "run" and "/triton/" in frame.f_code.co_filename  # Before it compiles.
-        return is_launching or self._launches.count > self._op_call.launches_before
+        return is_launching or self._launches.count > self._seen[-1].launches_before
 
     def _is_wanted(self, key: tuple[Any, ...]) -> bool:
         return key not in self._known and self._recorded[key[:3]] < MAX_CALLS
