@@ -20,6 +20,7 @@ from farm.worker.toolchains import Toolchains
 from farm.worker.worker_setup import WorkerSetup
 from jobs.faults import JobFault
 from jobs.processes.library_python import probe_version
+from jobs.processes.pool import FOLLOW_UP_SECONDS
 from results.model.job_results import Results
 from results.model.serialization import from_data
 from results.model.tasks import Claim, Ending
@@ -34,7 +35,6 @@ RESTART, REFUSED = 1, 2  # Exit statuses.
 UNDELIVERED = "undelivered{}.json"
 MAX_OVERLAPPING = 12
 POLL_SECONDS = 0.05
-FOLLOW_UP_SECONDS = 1.0  # For this long after a job has ended, we look for the jobs that its results call for.
 
 
 class JobConsumer:

@@ -20,7 +20,7 @@ from jobs.workspaces.workspace import Workspace
 MAX_PROCESSES = 8
 CORES_EACH = 2
 MEMORY_EACH = 6 * 2**30  # A lane needs this much memory on the host, and as much on the card.
-RETRY_SECONDS = 1.0  # For this long after a job has ended, its retries may still be on their way.
+FOLLOW_UP_SECONDS = 1.0  # For this long after a job has ended, the jobs that its results call for may still arrive.
 
 
 def cores() -> int:
@@ -89,7 +89,7 @@ class Pool:
     def is_free_for_timing(self) -> bool:
         """Timing cannot be interrupted, so it must not start between a job that had failures and their retries."""
         with self._lock:
-            is_between = self.expects_retries and time.monotonic() < self._untimed_end + RETRY_SECONDS
+            is_between = self.expects_retries and time.monotonic() < self._untimed_end + FOLLOW_UP_SECONDS
             return not (self.untimed_jobs or is_between)
 
     def folder(self, lane: int) -> Path:

@@ -116,7 +116,7 @@ class Compilations:
         return {
             op: min(tries, key=lambda each: each.outcome in (Outcome.SKIPPED, Outcome.UNSUPPORTED))
             for op, tries in sorted(self._head_by_op.items())
-            if not any(each.outcome is Outcome.COMPILED or _is_error(each) for each in tries)
+            if not any(map(_is_reached, tries))
         }
 
     def notes(self) -> Iterator[str]:
@@ -129,10 +129,11 @@ class Compilations:
     def problems(self, tested: Collection[str]) -> Iterator[Problem]:
         """`tested` are the ops whose tests ran on some other device, which makes up for not reaching them here."""
         device, plan = self._comparison.device, self._run.plans[self._comparison.device]
-        cases = (each for each in self._head.values() if not each.case.is_import)
-        tried = {op for each in cases if each.outcome is Outcome.COMPILED or _is_error(each) for op in each.case.ops}
         # An old error at import keeps an op's kernels from the compiler, although the op counts as reached.
-        missing = {*self._unreached, *({*plan.changed, *plan.required} - tried if tried else self._head_by_op)}
+        cases = (each for each in self._head.values() if _is_reached(each) and not each.case.is_import)
+        tried = {op for each in cases for op in each.case.ops}
+        due = {*plan.changed, *plan.required} if tried else set(self._head_by_op)
+        missing = {*self._unreached, *(due - tried)}
         for each in self._head.values():
             is_needed = not each.case.ops or not missing.isdisjoint(each.case.ops)
             if each.case.is_import and is_needed and not (_is_error(each) and self._is_new(each)):
@@ -160,6 +161,10 @@ def _latest(tries: Iterable[Try]) -> dict[str, Try]:
 
 def _is_error(result: Try) -> bool:
     return result.cause is Cause.COMPILE
+
+
+def _is_reached(result: Try) -> bool:
+    return result.outcome is Outcome.COMPILED or _is_error(result)
 
 
 def _cause(result: Try) -> str:

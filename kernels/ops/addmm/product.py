@@ -35,6 +35,7 @@ class Product(NamedTuple):
         return bool(self.b.stride(0) < self.b.stride(1) or self.n == 1)
 
     def delivered_to(self, out: torch.Tensor | None) -> torch.Tensor:
+        """Copies the result to `out`. The ops use `compute`, and this remains for released callers of `prepare`."""
         return self.out if out is None or out is self.out else out.copy_(self.out)
 
 
