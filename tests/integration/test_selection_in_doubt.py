@@ -54,6 +54,35 @@ def test_what_a_file_sets_at_import_selects_the_readers(library, statement):
     assert "negate" in selected(library.edit("mylib/double.py", "@triton.jit", f"{statement}\n@triton.jit"))["nvidia"]
 
 
+@pytest.mark.parametrize(
+    ("assignment", "read", "ops"),
+    [
+        ("if STATE is None: STATE = dict(size=1)", "state(1)", {"double"}),
+        ("if STATE is None: STATE = dict(size=1)", "STATE", {"double", "negate"}),
+        ("if STATE is None: STATE = dict(size=size)", "state(1)", {"double", "negate"}),
+        ("if STATE is None: STATE = dict(size=1)\n    if size > 1: STATE = {}", "state(1)", {"double", "negate"}),
+        ("if STATE is None: STATE = dict(size=1)\n    STATE['size'] += size", "state(1)", {"double", "negate"}),
+    ],
+)
+def test_a_new_call_affects_no_other_caller_if_it_only_creates_a_singleton(library, assignment, read, ops):
+    library.write(
+        "mylib/lazy.py", f"STATE = None\ndef state(size):\n    global STATE\n    {assignment}\n    return STATE"
+    )
+    library.edit("mylib/double.py", "import torch\n", "import torch\nfrom . import lazy\n")
+    negating(library, f"len(lazy.{read})", "from . import lazy")
+    assert (
+        selected(library.edit("mylib/double.py", "    return out", "    lazy.state(2)\n    return out"))["nvidia"]
+        == ops
+    )
+
+
+@pytest.mark.parametrize(("marker", "ops"), [("negate", {"negate"}), ("slow", {"double", "negate"})])
+def test_a_test_in_a_file_that_pytest_collects_only_on_request_selects_its_markers_op(library, marker, ops):
+    library.write("tests/slow_tests.py", "import pytest\n").commit()
+    library.write("tests/slow_tests.py", f"import pytest\n@pytest.mark.{marker}\ndef test_more():\n    assert 1\n")
+    assert selected(library)["nvidia"] == ops
+
+
 @pytest.mark.parametrize(("old", "new"), [("return 1", "return 2"), ("SCALE = 1", "SCALE = 2")])
 @pytest.mark.parametrize(
     "module",

@@ -60,8 +60,13 @@ class Effects:
             unit = self._graph.unit(node) if node and node not in seen else None
             if node and unit and unit.kind == FUNCTION:
                 seen.add(node)
-                yield from ((node[0], chain) for chain in unit.writes)
+                yield from ((node[0], chain) for chain in unit.writes if not self._is_singleton(node[0], chain))
                 pending += [(node[0], chain) for chain in unit.chains if deep and not chain[0].startswith("(")]
+
+    def _is_singleton(self, path: str, chain: Chain) -> bool:
+        """If each user of a variable creates it when it is missing, one more caller makes no difference to them."""
+        users = list(map(self._graph.unit, self._graph.direct_users((path, chain[0])))) if len(chain) == 1 else []
+        return bool(users) and all(user and chain[0] in user.singletons for user in users)
 
     def _is_foreign(self, path: str, chain: Chain) -> bool:
         if chain[:2] in (("torch", "library"), ("sys", "modules")):

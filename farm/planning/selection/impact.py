@@ -171,6 +171,10 @@ class Placer:
             return True  # The registry's changed entries are placed one by one.
         if self._select(self._reach([node]), trigger) or VERSION.fullmatch(name):
             return True
+        if unit and unit.kind == FUNCTION and name.startswith("test") and graph.layout.is_suite(path):
+            # Its file is not named like a test file, so pytest runs it only if the library's settings say so.
+            marked = [op for marker in unit.markers for op in graph.ops_named(marker)]
+            return graph.layout.settings.ops == "marker" and self._select(Reach(dict.fromkeys(marked, 0)), trigger)
         if unit and unit.kind == TABLE:  # The table is only read by key, so placing its entries is enough.
             return any(other.startswith(f"{name}[") for other in graph.files[path].units)
         if unit and unit.kind == ENTRY:

@@ -33,6 +33,7 @@ class Unit(NamedTuple):
     markers: tuple[str, ...] = ()  # Its pytest markers.
     scoped_calls: tuple[tuple[Chain, str], ...] = ()  # What it calls inside `with` blocks, and under which context.
     writes: tuple[Chain, ...] = ()  # What it assigns to or changes in place, besides its own local names.
+    singletons: tuple[str, ...] = ()  # The globals that it only creates on first use, from constants.
     loads: tuple[str, ...] = ()  # The modules that it loads by name. See `ANY_MODULE`.
     texts: tuple[str, ...] = ()  # Its strings that could name a module, if its file loads any by name.
     arguments: tuple[Chain, ...] = ()  # For a statement that is a call: the name that each positional argument is.
@@ -157,6 +158,7 @@ class _Splitter:
             markers=tuple(found.markers),
             scoped_calls=tuple(found.scoped_calls),
             writes=tuple(dict.fromkeys(found.writes)),
+            singletons=tuple(found.singletons),
             loads=tuple(found.loads),
             texts=tuple(found.texts),
         )

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 # A dotted name, split into its parts. The first is a name in the file, a module written as "@level:dotted.name", or
@@ -28,12 +29,16 @@ class References:
         self.markers: set[str] = set()
         self.scoped_calls: set[tuple[Chain, str]] = set()
         self.writes: list[Chain] = []
+        self.singletons: set[str] = set()
         self.texts: set[str] = set()  # All strings that could name a module.
         self.loads: set[str] = set()  # The modules that it loads by name.
         self._imported: dict[str, Chain] = {}  # The names that are imported inside a function.
         self._results: set[ast.AST] = set()  # Expressions whose value is stored, passed on or computed with.
+        self._has_globals = False
         for node in nodes:
             self._visit(node)
+        if self._has_globals:
+            self.singletons = _singletons([each for node in nodes for each in ast.walk(node)])
         self.chains, self.writes = (
             [self._imported.get(chain[0], chain[:1]) + chain[1:] for chain in chains if chain]
             for chains in (self.chains, self.writes)
@@ -49,6 +54,7 @@ class References:
             self.writes.append(_container(node))
         elif isinstance(node, ast.Global):
             self.writes += [(name,) for name in node.names]
+            self._has_globals = True
         elif isinstance(node, ast.Subscript) and chain_of(node.value) == ("sys", "modules"):
             self.loads.add(text_of(node.slice) or ANY_MODULE)
         elif isinstance(node, ast.Call):
@@ -118,6 +124,20 @@ class References:
             self.chains.append((f"@0:{texts[0]}",))
         elif called in (("usefixtures",), ("getfixturevalue",)):
             self.chains += [("(" + text,) for text in texts]
+
+
+def _singletons(nodes: list[ast.AST]) -> set[str]:
+    """The names that are assigned only as in `if NAME is None: NAME = make("constants")`."""
+    others = Counter(each.id for each in nodes if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load))
+    for node in nodes:
+        match node:
+            case ast.If(
+                ast.Compare(ast.Name(name), [ast.Is()], [ast.Constant(None)]),
+                [ast.Assign([ast.Name(target)], ast.Call(_, arguments, keywords))],
+            ) if name == target:
+                values = [*arguments, *(each.value for each in keywords)]
+                others[name] -= all(isinstance(each, ast.Constant) for each in values)
+    return {name for name, count in others.items() if not count}
 
 
 def _torch_names(call: Chain) -> list[str]:
