@@ -7,6 +7,10 @@ from typing import NamedTuple
 from results.model.grouping import group_values
 from results.model.job_kinds import JobKind
 from results.model.runs import Estimate, Job, JobState, Progress
+from results.model.tasks import Task
+
+# A guess for one process of a run's first paired timing: the time to start it, and to time each case.
+PAIRED_START_SECONDS, PAIRED_CASE_SECONDS = 1.0, 0.15
 
 
 class _Pace(NamedTuple):
@@ -37,7 +41,10 @@ def _on_one_device(jobs: Sequence[Progress]) -> Estimate | None:
         return None
     measured = [each for each in jobs if each.tried and each.seconds and share_done(each) and not each.job.fault]
     paces = {kind: _pace([each for each in measured if each.job.task.kind is kind] or measured) for kind in JobKind}
-    totals = [_total(each.job, paces[each.job.task.kind]) for each in unfinished]
+    totals = [
+        _paired_total(each.job, jobs) if each.job.task.paired else _total(each.job, paces[each.job.task.kind])
+        for each in unfinished
+    ]
     left = [_left(each, total.seconds) for each, total in zip(unfinished, totals, strict=True)]
     at_once = max(1, sum(each.job.state is JobState.LEASED for each in jobs))
     return Estimate(seconds=max(sum(left) / at_once, *left), is_guess=any(each.is_guess for each in totals))
@@ -56,8 +63,20 @@ def _total(job: Job, pace: _Pace | None) -> Estimate:
     if not pace or (planned and not planned.is_guess):
         return planned or Estimate(seconds=0, is_guess=True)
     if task.cases and not planned:
-        return Estimate(seconds=len(task.cases) * task.rounds * (2 if task.paired else 1) * pace.per_try)
+        return Estimate(seconds=len(task.cases) * task.rounds * pace.per_try)
     return Estimate(seconds=pace.per_job)
+
+
+def _paired_total(job: Job, jobs: Sequence[Progress]) -> Estimate:
+    """The first timing says little about this, since most of its time may have gone to compiling and waiting."""
+
+    def guess(task: Task) -> float:
+        cases = sum(len(test.names) for test in task.timed)
+        return 2 * task.rounds * (PAIRED_START_SECONDS + cases * PAIRED_CASE_SECONDS)
+
+    done = [each for each in jobs if each.job.task.paired and each.job.state is JobState.DONE and each.seconds]
+    correction = done[-1].seconds / guess(done[-1].job.task) if done else 1
+    return Estimate(seconds=correction * guess(job.task), is_guess=not done)
 
 
 def _left(progress: Progress, total: float) -> float:

@@ -12,7 +12,7 @@ from results.model.job_kinds import JobKind
 from results.model.job_results import Phase
 from results.model.progress import Confirmation, EarlyFailure, RunProgress
 from results.model.runs import Estimate, Job, JobState, Progress, Side
-from results.model.tasks import Task
+from results.model.tasks import PairedTest, Task
 from results.rules.time_left import time_left
 from results.rules.time_spent import TimedAttempt, time_spent
 from tests.services import wait_until
@@ -47,6 +47,15 @@ FINISHED = job(DONE, 20, tried=10, of=10, seconds=5, is_guess=True)
 )
 def test_the_time_left(jobs, seconds):
     assert time_left(jobs) == Estimate(seconds=seconds)
+
+
+def test_paired_timing_takes_its_pace_from_the_last_round_and_not_from_a_first_timing_that_compiled():
+    timed = (PairedTest(head="a", base="a", ops=("a",), names=(("x", "x"),) * 20),)
+    paired = {"kind": JobKind.PERFORMANCE, "paired": True, "cases": ("a",), "timed": timed}
+    first = job(DONE, tried=1, of=1, seconds=800, kind=JobKind.PERFORMANCE)
+    assert time_left([first, job(QUEUED, rounds=4, **paired)]) == Estimate(seconds=32, is_guess=True)
+    rounds = [job(DONE, seconds=seconds, rounds=4, **paired) for seconds in (5, 16)]
+    assert time_left([first, *rounds, job(QUEUED, rounds=8, **paired)]) == Estimate(seconds=32)
 
 
 @given(
