@@ -8,6 +8,7 @@ A COMMIT may be a range, like `main~10..main`. FILE is written after each commit
 
 import argparse
 import json
+import math
 import os
 import signal
 import subprocess
@@ -120,13 +121,15 @@ def describe(row: Row) -> str:
 
 
 def summary(rows: list[Row]) -> Row:
-    """A run that was stopped counts with the time that it had, so the median is then a lower bound."""
+    """A run that was stopped counts with the time that it had, which can make the median a lower bound."""
     counted = [row for row in rows if row["ops"] or row["stopped"]]
+    unbounded = [math.inf if row["stopped"] else row["seconds"] for row in counted]
     by_hand = [sum(each["seconds"] for each in row["pytest"]) for row in rows if row.get("pytest")]
     return {
         "counted": len(counted),
         "stopped": sum(any(each["stopped"] for each in (row, *row.get("pytest", ()))) for row in rows),
         "median_seconds": median(row["seconds"] for row in counted) if counted else None,
+        "is_median_exact": bool(counted) and median(unbounded) == median(row["seconds"] for row in counted),
         "median_pytest_seconds": median(by_hand) if by_hand else None,
     }
 
@@ -150,7 +153,8 @@ def replay(options: argparse.Namespace) -> None:
         options.file.write_text(json.dumps(summary(rows) | {"commits": rows}, indent=1))
     total = summary(rows)
     if total["counted"]:
-        print(f"Median of the {total['counted']} commits that selected any op: {total['median_seconds']:.1f} s")
+        seconds = f"{'' if total['is_median_exact'] else 'at least '}{total['median_seconds']:.1f} s"
+        print(f"Median of the {total['counted']} commits that selected any op: {seconds}")
     if total["median_pytest_seconds"]:
         print(f"Median of plain pytest on both sides: {total['median_pytest_seconds']:.1f} s")
     if total["stopped"]:
