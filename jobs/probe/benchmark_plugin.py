@@ -19,11 +19,11 @@ from .counting import WorkCounter
 from .device import HAS_TRITON
 from .events import send
 from .fairness import FairnessWatch
-from .fingerprint import fingerprint
+from .fingerprint import SEED, fingerprint
 from .identity import numbered, printable
 from .other_timers import adapt_pytest_benchmark, adapt_torch_timer
 from .protocol import CallMeasured, ProbeFault, PytestRequest, StillAlive
-from .seeds import separate_random_state
+from .seeds import seed_all, separate_random_state
 from .timing import Call, Timer
 from .tuning import compile_candidates_together, forget_tuning, remember_tuning
 
@@ -185,6 +185,8 @@ class BenchmarkPlugin:
 
     def first_call(self, fn: Call) -> None:
         """The first call compiles and tunes, so it is not measured."""
+        # Triton specialises a random op on its seed. With another one, the fingerprint would trace the compiler.
+        seed_all(SEED)
         self._watch.first_call(fn)
 
     @contextlib.contextmanager

@@ -20,6 +20,7 @@ from .python_trace import PythonTrace, is_library_code
 from .seeds import seed_all
 
 MAX_KERNELS = 8
+SEED = 0  # A random op passes its generator's state to its kernel.
 # These ops give the card no work, so only the tensor that they make matters, and not how they were asked for it.
 ALLOCATIONS = ("aten.empty.memory_format", "aten.empty_like.default", "aten.new_empty.default")
 
@@ -32,11 +33,11 @@ def fingerprint(fn: Callable[[], Any], checkout: str, *, host_is_timed: bool) ->
     python, device = PythonTrace(checkout), _DeviceWork(checkout)
     try:
         with torch.autograd.set_multithreading_enabled(False):  # Keep a backward pass in the thread that we trace.
-            seed_all(0)  # A random op passes its generator's state to its kernel.
+            seed_all(SEED)
             python.watch(fn)
             if python.is_compiled:
                 return {}
-            seed_all(0)
+            seed_all(SEED)
             device.watch(fn)
     except Exception:  # If the op itself raised, timing it will raise again.
         traceback.print_exc()

@@ -97,6 +97,20 @@ def test_a_slowdown_is_explained_run_again_by_its_case_and_seen_to_be_fixed(libr
     assert (report.verdict, standings(report)["ours"], open_findings(report)) == ("pass", "faster", [])
 
 
+def test_a_random_op_has_the_same_code_on_the_side_that_compiles_it(library, farm, tmp_path):
+    """Triton specialises a kernel on its seed, so each seed may compile once, in whichever process comes first."""
+    compiling = f"""
+    if (seed := torch.initial_seed()) not in LOADED:
+        LOADED.add(seed)
+        if not os.path.exists(cached := f"{tmp_path}/{{seed}}"):
+            os.mkdir(cached)
+    time.sleep"""
+    library.edit("mylib/negate.py", "import time\n", "import os, time, torch\nLOADED = set()\n")
+    library.edit("mylib/negate.py", "\n    time.sleep", compiling).commit()
+    library.edit("mylib/negate.py", "set()", "set()  # The seeds so far.").commit()
+    assert [(each.standing, each.pairs) for each in judge(library, farm).benchmarks] == [("same code", 0)] * 2
+
+
 def test_without_the_same_code_check_processes_that_start_together_take_turns(library, farm, tmp_path):
     note = f"open({str(tmp_path / 'turns')!r}, 'a').write(f'{{os.getpid()}} {{os.getcwd()}}\\n')"
     library.set("same_code = false\nprocesses = 4").edit(
