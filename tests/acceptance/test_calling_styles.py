@@ -105,6 +105,12 @@ def test_a_fault_is_found_and_a_right_op_agrees(report, style):
     assert checks.tests_notice
 
 
+def test_a_message_names_an_arguments_class_and_the_script_imports_it(report):
+    finding = next(each for each in report.findings if each.op == "wrong_options")
+    assert "Mode('fast'), Tile(rows=4), slice(1, None, None), 3, bfloat16)" in finding.message
+    assert "import_module('mylib.op_wrong_options').Mode('fast')" in finding.detail
+
+
 @pytest.mark.parametrize("op", PREPARED)
 def test_an_inner_function_is_not_replayed_without_its_caller(report, op):
     assert checks_of(report, op).not_replayed

@@ -62,14 +62,14 @@ class Arguments:
         if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
             return self._write(name, value.item())
         if type(value).__name__ == "dtype" and (found := re.fullmatch(r"triton\.language\.(\w+)", repr(value))):
-            return f"sys.modules['triton.language'].{found[1]}"
+            return f"import_module('triton.language').{found[1]}"
         return self._write_object(name, value)
 
     def _write_object(self, name: str, value: Any) -> str:
         """Writes one of the library's enums, dataclasses or named tuples, which often hold an op's options."""
         kind = type(value)
         if kind.__module__.partition(".")[0] == self._package and "<" not in kind.__qualname__:
-            path = f"sys.modules[{kind.__module__!r}].{kind.__qualname__}"
+            path = f"import_module({kind.__module__!r}).{kind.__qualname__}"
             if isinstance(value, enum.Enum):
                 return f"{path}({self._write(name, value.value)})"
             if dataclasses.is_dataclass(value):

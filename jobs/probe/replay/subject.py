@@ -21,6 +21,7 @@ from .operands import NotReplayable
 
 GRAD = "grad"  # The operand that holds the gradient of the first result. A check of it covers those of all results.
 IN_PLACE_FUNCTION = re.compile(r"_$|in_?place", re.IGNORECASE)
+MODULE_PREFIX = re.compile(r"import_module\('[\w.]+'\)\.")  # How an argument's class is written.
 OUTPUT_OPERAND = re.compile(r"^(out|dst|dest)|_out(put)?s?$")
 
 
@@ -105,9 +106,8 @@ class Subject:
     def describe(self) -> str:
         """The call in one line, like `double(x=float32[5, 8])`."""
         shapes = {name: f"{name}: {each.dtype}{list(each.shape)}" for name, each in self.tensors.items()}
-        arguments = re.sub(
-            r"\b(\w+=)?(\w+)\b(?![=.(])", lambda found: shapes.get(found[2], found[0]), self.call.arguments
-        )
+        arguments = MODULE_PREFIX.sub("", self.call.arguments)
+        arguments = re.sub(r"\b(\w+=)?(\w+)\b(?![=.(])", lambda found: shapes.get(found[2], found[0]), arguments)
         return f"{self.call.function.removesuffix('.apply')}({arguments})"
 
     def definitions(self) -> str:
@@ -116,6 +116,7 @@ class Subject:
         if not self.device.torch_device:
             lines.append(f"import os; os.environ.update({interpreter_variables(self.device.vendor)})")
         lines += ["from math import inf, nan", "import sys, torch"]
+        lines += ["from importlib import import_module"] if MODULE_PREFIX.search(call.arguments) else []
         lines += [f"from {call.module} import {call.function.partition('.')[0]}"]
         lines += ["def inputs():", "    torch.manual_seed(0)"]
         lines += [f"    {name} = {tensor.source}" for name, tensor in self.tensors.items()]
