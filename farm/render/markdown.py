@@ -89,6 +89,7 @@ class _Comment:
             yield folded(f"{title} ({len(found):,})", bullets(map(self._brief, groups[: self.limit]), len(groups)))
         if digest.reports:
             texts = [text for report in digest.reports for text in (subject(report.run), *remarks(report))]
+            texts += [wording.time_spent(each) for report in digest.reports for each in report.time_spent]
             yield folded("What ran, and why", self._list(list(dict.fromkeys(texts))))
 
     def _heading(self) -> str:

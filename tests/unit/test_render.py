@@ -17,9 +17,11 @@ from farm.render.markdown_parts import Links
 from results.model.cases import CONFORMANCE, Outcome, Try
 from results.model.environments import Origin
 from results.model.job_kinds import JobKind
+from results.model.job_results import Phase
 from results.model.plans import Plan
 from results.model.reports import Benchmark, FileCoverage, Finding, Kind, OpSummary, Report, Standing, Verdict
 from results.rules.line_coverage import CommitSource
+from results.rules.time_spent import TimedAttempt, time_spent
 from results.rules.verdict import command, command_for_op, judge
 from results.wording import distinction, line_ranges, percent, shapes
 from tests.records import case, comparison, run, tries
@@ -102,6 +104,12 @@ EXAMPLES = [clean, regressed, incomplete, pending, unapproved]
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_the_comments_exact_text(example):
     assert comment(example(), LINKS) == (ROOT / f"tests/unit/comments/{example.__name__}.md").read_text()
+
+
+def test_the_comment_says_where_the_time_went():
+    spent = time_spent("nvidia", [TimedAttempt(1, 4, {Phase.TEST: 3})])
+    text = comment(digest_of(replace(clean().whole, time_spent=(spent,))), LINKS)
+    assert "`nvidia took 4.0 s: import 0.0 s, compile 0.0 s, test 3.0 s" in text
 
 
 def test_the_docs_show_the_tested_comment():
