@@ -13,6 +13,9 @@ from results.rules.case_history import counterparts
 from results.rules.timing_comparison import Timing
 from results.wording import some
 
+# A healthy card repeats a long call's time within about 1%. Short calls are too noisy to tell, and so is one round.
+LONG_CALL_US, UNSTEADY_RATIO, LEAST_UNSTEADY = 100, 1.05, 3
+
 OMISSIONS = {
     Omission.SIZES: "left out these sizes, to keep within `scripts.sizes`",
     Omission.SECONDS: "ran out of `scripts.seconds`, and left out",
@@ -82,6 +85,19 @@ def fairness_notes(comparison: Comparison) -> Iterator[str]:
         makers = sorted({f"torch.{name}" for each in making for name in each.input_makers})
         ops = sorted({op for each in making for op in each.case.ops})
         yield f"On {device}, the times of these ops include making their inputs with {some(makers, 3)}: {some(ops)}."
+
+
+def steadiness_notes(comparison: Comparison) -> Iterator[str]:
+    """A card can lower its clock under load without reporting that it is throttled. Only its times then show it."""
+    on_card = (each.samples for each in comparison.head.results.measurements if each.samples and each.samples.host_us)
+    long = [rounds for each in on_card if len(rounds := sorted(each.device_us)) > 2 and rounds[0] >= LONG_CALL_US]
+    unsteady = sum(rounds[-2] > UNSTEADY_RATIO * rounds[0] for rounds in long)
+    if unsteady >= max(LEAST_UNSTEADY, len(long) / 3):
+        yield (
+            f"On {comparison.device}, {unsteady} of the {len(long)} longest benchmark cases varied by more than "
+            f"{UNSTEADY_RATIO - 1:.0%} from round to round. Speedups may be wrong, and small slowdowns may be missed. "
+            "Check the card's power and cooling, and that nothing else uses it."
+        )
 
 
 def omission_notes(comparison: Comparison) -> Iterator[str]:

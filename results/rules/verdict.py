@@ -134,6 +134,7 @@ class _Draft:
         device, timed = analysis.comparison.device, analysis.timings.values()
         self.problems += slowdowns.unmeasured(device, timed)
         self.notes += [*slowdowns.void_notes(device, timed), *performance.fairness_notes(analysis.comparison)]
+        self.notes += performance.steadiness_notes(analysis.comparison)
         self.notes += performance.omission_notes(analysis.comparison)
         rows = {op: row for (op, place), row in self.figures.items() if place == device}
         wrong = {op for op, row in rows.items() if not earns_speedup(row.get("failed"))}

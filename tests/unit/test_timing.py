@@ -1,6 +1,7 @@
 """The rules for paired timing, on made-up times."""
 
 import random
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -66,6 +67,33 @@ def to_the_end(current, device=1.0, host=1.0, noise=0.0, seed=0, base_us=100, fa
 
 def report_of(current):
     return judge(run(kinds=(JobKind.PERFORMANCE,)), [current], CommitSource())
+
+
+STEADY, ONE_SLOW_ROUND = (1663, 1663, 1664, 1664, 1664), (1746, 1747, 1747, 1746, 2987)
+UNSTEADY = (3497, 3500, 4853, 4852, 4700)
+
+
+@pytest.mark.parametrize(
+    ("cases", "host_us", "noted"),
+    [
+        pytest.param([UNSTEADY] * 3 + [STEADY] * 6, (20,), ["3 of the 9 longest"], id="a third"),
+        pytest.param([UNSTEADY] * 3 + [STEADY] * 7, (20,), [], id="fewer"),
+        pytest.param([UNSTEADY] * 2, (20,), [], id="too few cases to blame the card"),
+        pytest.param([ONE_SLOW_ROUND] * 3, (20,), [], id="one slow round"),
+        pytest.param([(4, 4, 5, 5, 5)] * 3, (20,), [], id="short calls"),
+        pytest.param([UNSTEADY] * 3, (), [], id="a CPU"),
+    ],
+)
+def test_a_card_with_unsteady_times_gets_a_note(cases, host_us, noted):
+    timed = [
+        Measurement(
+            case=case("add", "add"), name=str(name), samples=Samples(process="p", device_us=us, host_us=host_us)
+        )
+        for name, us in enumerate(cases)
+    ]
+    side = results(tries(timed[0].case, "."), measurements=timed)
+    notes = report_of(comparison(side, side, JobKind.PERFORMANCE)).notes
+    assert re.findall(r"\d+ of the \d+ longest", " ".join(notes)) == noted
 
 
 def outcome(current):
