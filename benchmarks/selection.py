@@ -118,6 +118,8 @@ def main(folder: str, config_file: str, revision: str = "HEAD", number: str = "3
                 hidden, found = hidden + 1, found + (not missed)
                 if missed:
                     print(f"{sha[:9]} missed {sorted(missed)}")
+    if not sizes:
+        sys.exit(f"error: {revision} has no parent, so there is no change to select ops for")
     print(f"{len(sizes)} commits: median {median(sizes):g} ops, mean {mean(sizes):.0f}; {everything} select everything")
     print(f"{pairs:,} of {possible:,} op-and-device pairs: {pairs / possible:.1%}")
     for whose, values in shares.items() if settings.ops == "file" else ():
