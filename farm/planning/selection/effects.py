@@ -65,7 +65,7 @@ class Effects:
 
     def _is_singleton(self, path: str, chain: Chain) -> bool:
         """If each user of a variable creates it when it is missing, one more caller makes no difference to them."""
-        users = list(map(self._graph.unit, self._graph.direct_users((path, chain[0])))) if len(chain) == 1 else []
+        users = list(map(self._graph.unit, self._graph.direct_users((path, chain[0]))))
         return bool(users) and all(user and chain[0] in user.singletons for user in users)
 
     def _is_foreign(self, path: str, chain: Chain) -> bool:

@@ -34,11 +34,12 @@ class References:
         self.loads: set[str] = set()  # The modules that it loads by name.
         self._imported: dict[str, Chain] = {}  # The names that are imported inside a function.
         self._results: set[ast.AST] = set()  # Expressions whose value is stored, passed on or computed with.
-        self._has_globals = False
+        self._globals: list[str] = []  # The names in its `global` statements.
         for node in nodes:
             self._visit(node)
-        if self._has_globals:
-            self.singletons = _singletons([each for node in nodes for each in ast.walk(node)])
+        if only_assigned := set(self._globals) - {chain[0] for chain in self.writes if chain}:
+            self.singletons = only_assigned & _singletons([each for node in nodes for each in ast.walk(node)])
+        self.writes += [(name,) for name in self._globals]
         self.chains, self.writes = (
             [self._imported.get(chain[0], chain[:1]) + chain[1:] for chain in chains if chain]
             for chains in (self.chains, self.writes)
@@ -53,8 +54,7 @@ class References:
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
             self.writes.append(_container(node))
         elif isinstance(node, ast.Global):
-            self.writes += [(name,) for name in node.names]
-            self._has_globals = True
+            self._globals += node.names
         elif isinstance(node, ast.Subscript) and chain_of(node.value) == ("sys", "modules"):
             self.loads.add(text_of(node.slice) or ANY_MODULE)
         elif isinstance(node, ast.Call):
