@@ -123,13 +123,14 @@ def describe(row: Row) -> str:
 def summary(rows: list[Row]) -> Row:
     """A run that was stopped counts with the time that it had, which can make the median a lower bound."""
     counted = [row for row in rows if row["ops"] or row["stopped"]]
+    seconds = median(row["seconds"] for row in counted) if counted else None
     unbounded = [math.inf if row["stopped"] else row["seconds"] for row in counted]
     by_hand = [sum(each["seconds"] for each in row["pytest"]) for row in rows if row.get("pytest")]
     return {
         "counted": len(counted),
         "stopped": sum(any(each["stopped"] for each in (row, *row.get("pytest", ()))) for row in rows),
-        "median_seconds": median(row["seconds"] for row in counted) if counted else None,
-        "is_median_exact": bool(counted) and median(unbounded) == median(row["seconds"] for row in counted),
+        "median_seconds": seconds,
+        "is_median_exact": bool(counted) and median(unbounded) == seconds,
         "median_pytest_seconds": median(by_hand) if by_hand else None,
     }
 
