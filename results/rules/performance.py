@@ -88,7 +88,7 @@ def fairness_notes(comparison: Comparison) -> Iterator[str]:
 
 
 def steadiness_notes(comparison: Comparison) -> Iterator[str]:
-    """A card can lower its clock under load without reporting that it is throttled. Only its times then show it."""
+    """A card can be unsteady under load in a way that discards no pair. Only its times then show it."""
     on_card = (each.samples for each in comparison.head.results.measurements if each.samples and each.samples.host_us)
     long = [rounds for each in on_card if len(rounds := sorted(each.device_us)) > 2 and rounds[0] >= LONG_CALL_US]
     unsteady = sum(rounds[-2] > UNSTEADY_RATIO * rounds[0] for rounds in long)
