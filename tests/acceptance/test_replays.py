@@ -74,6 +74,7 @@ LAYOUTS = {"transposed", "sliced", "padded", "expanded"}
 # Each op doubles a matrix and passes its test. With it are the variations in which it must be reported.
 FAULTS = {
     "flat": ("return launch(x, torch.empty(x.shape))", LAYOUTS),
+    "one_buffer": ("return launch(x, BUFFER[: x.numel()].view(x.shape))", LAYOUTS),
     "dense_rows": (
         "return launch(x if x.stride(1) == 1 else x.contiguous(), torch.empty(x.shape))",
         {"padded", "expanded"},
@@ -110,7 +111,7 @@ HONEST = {
     "rounds": "return right(x) * (1 if x.is_contiguous() else 1.001)",
 }
 # An op shows some faults only outside its test, which could otherwise fail by chance.
-HEADER = "import os, sys\nfrom .kernels import *\nCALLS = []\n"
+HEADER = "import os, sys\nfrom .kernels import *\nCALLS = []\nBUFFER = torch.zeros(1024)\n"
 ARMED = "('::test_it' not in os.environ.get('PYTEST_CURRENT_TEST', ''))"
 TEST = """
 @pytest.mark.{op}

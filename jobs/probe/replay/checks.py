@@ -109,8 +109,8 @@ class Checks:
         self.subject = subject
         self._announce = announce
         self._huge_elements = huge_elements
-        self._plain = "want = call(*inputs())"
-        self._zeroed = f"{FRESH_MEMORY}\ngiven = inputs()\nwith Fresh(0):\n    want = call(*given)"
+        self._plain = _wanting("call(*inputs())")
+        self._zeroed = f"{FRESH_MEMORY}\ngiven = inputs()\nwith Fresh(0):\n    {_wanting('call(*given)')}"
 
     def run(self, variation: str, operand: str) -> Mismatch | None:
         if variation in LAYOUTS:
@@ -205,7 +205,7 @@ class Checks:
         first, inputs = self._plain, ""
         if layout == "expanded":  # Its values differ from the recorded ones.
             inputs = "\n".join(f"{name} = {view}.contiguous()" for name, view in views.items())
-            first = f"{subject.unpacking} = inputs()\n{inputs}\nwant = {subject.calling}"
+            first = f"{subject.unpacking} = inputs()\n{inputs}\n{_wanting(subject.calling)}"
         lines = [f"{name} = {view}" for name, view in views.items()]
         second = "\n".join([f"{subject.unpacking} = inputs()", *lines, f"got = {subject.calling}"])
         variables = self._vary(first, second, steady=0)
@@ -305,6 +305,11 @@ def written_by_torch(function: str) -> set[str]:
     overloads = op.overloads() if hasattr(op, "overloads") else ()
     arguments = (each for overload in overloads for each in getattr(op, overload)._schema.arguments)
     return {each.name for each in arguments if each.alias_info and each.alias_info.is_write}
+
+
+def _wanting(call: str) -> str:
+    """Keeps copies of the results. An op that returns the same buffer each time would otherwise agree with itself."""
+    return f"want = [each.clone() for each in {call}]"
 
 
 def _repeated(subject: Subject, rows: list[str], times: int) -> str:

@@ -36,6 +36,7 @@ def difference(
         forms = [(list(each.shape), each.dtype) for each in (ours, theirs)]
         if forms[0] != forms[1]:
             return Difference(f"{name} is {forms[0]} instead of {forms[1]}", asserting_close(subject, want, index))
+        ours = ours.clone()  # The calls that test its stability may write to the same buffer.
         wrong = _far_apart(ours, theirs, *_tolerances(subject, theirs))
         if wrong.any() and (inputs is None or not _is_unstable(subject, inputs, index, wrong, theirs)):
             at = tuple(wrong.nonzero()[0].tolist())
