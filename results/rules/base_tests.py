@@ -119,14 +119,16 @@ class BaseTests:
         return {op for case in cases if case.is_library_test for op in case.ops}
 
     def _ops_to_rerun(self) -> tuple[str, ...]:
+        """An op is rerun even if one of its later jobs failed or was stopped, or its removed cases would look lost."""
         ops = {op for base in self._at_risk if not self._is_kept(base) for op in base.case.ops}
         if self._run.retested != () and (self._is_accuracy or self._run.changes_benchmarks):
             tests = (each for each in self._base.values() if each.case.is_library_test)
-            had_cases = {op for base in tests if not base.never_ran for op in base.case.ops}
+            judged = (each for each in tests if not each.never_ran and self._comparison.has_judged(each.case))
+            had_cases = {op for base in judged for op in base.case.ops}
             ops |= had_cases if self._run.retested is None else had_cases.intersection(self._run.retested)
         if not self._is_accuracy:
             ops |= self._benchmarks.ops
-        return tuple(sorted(filter(self._comparison.has_judged_op, ops and ops & self._tested_ops)))
+        return tuple(sorted(ops and ops & self._tested_ops))
 
     def _breaks(self, base: History) -> History | None:
         """The tries of the base's test on the head's source, if it newly fails there."""

@@ -24,5 +24,6 @@ def follow_ups(run: Run, comparison: Comparison, failing: Collection[str] = ()) 
     if traits.only_compiles:  # A compiler gives the same answer each time, so nothing is retried.
         return []
     analysis = Analysis(run, comparison)
-    jobs = retries(comparison, analysis.cases, failing) or BaseTests(analysis).jobs()
-    return jobs or head_settings.jobs(run, comparison) or analysis.beyond_tests.jobs()
+    jobs = retries(comparison, analysis.cases, failing) or analysis.beyond_tests.jobs()
+    # These come last, because they change the head's checkout or settings, which ends its shared import.
+    return jobs or BaseTests(analysis).jobs() or head_settings.jobs(run, comparison)

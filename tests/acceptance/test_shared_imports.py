@@ -42,6 +42,15 @@ def test_three_jobs_and_their_retries_import_each_side_twice(farm, library, tmp_
     assert (double.passed, double.benchmarks, double.executed) == (2, 1, double.statements)
 
 
+def test_the_bases_tests_run_last_so_that_replays_need_no_further_import(farm, library, tmp_path):
+    count_imports(library, tmp_path / "imports")
+    library.edit("kernelfarm.toml", 'replay.off = ["all"]', "").commit()
+    library.edit("mylib/double.py", "x * 2", "x + x").edit("tests/test_double.py", "x + x", "2 * x").commit()
+    report = library.judge(farm, ops=None)
+    assert [(each.op, each.agreeing > 0, each.tests_notice) for each in report.checks] == [("double", True, True)]
+    assert Counter((tmp_path / "imports").read_text().split()) == {"tree": 2, "base": 1}
+
+
 def test_an_import_that_cannot_be_shared_is_repeated_and_the_report_says_why(farm, library):
     thread = (
         "import threading, time\nthreading.Thread(target=time.sleep, args=[60], name='idle', daemon=True).start()\n"

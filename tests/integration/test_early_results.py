@@ -1,10 +1,14 @@
 """What a run shows before its verdict, and what it keeps when it is stopped."""
 
+import pytest
+
 from results.model.job_kinds import JobKind
 from results.model.progress import UnfinishedOp
+from results.model.replays import RecordedCall
 from results.model.runs import Estimate, Side
 from results.wording import cases_so_far
-from tests.stepped_farm import change
+from tests.records import case, results, tries
+from tests.stepped_farm import SteppedFarm, change
 
 ACCURACY, COVERAGE = JobKind.ACCURACY, JobKind.COVERAGE
 
@@ -114,3 +118,22 @@ def test_the_stopped_shards_of_an_op_are_counted_together(start, library):
         job, run = farm.done[-1]
         farm.coordinator.leases.record(job.id, 1, 0, farm.answer(job, run))
     assert [(each.op, each.passed) for each in stop(farm, submission).unfinished] == [("negate", 2)]
+
+
+@pytest.mark.parametrize("outcome", [".", "F"], ids=["during replays", "during retries"])
+def test_a_run_that_stops_before_the_bases_tests_ran_blames_no_rewritten_test(start, library, outcome):
+    call = RecordedCall(id="1", op="negate", file="tests/test_negate.py", module="mylib", function="f", arguments="")
+
+    class Farm(SteppedFarm):
+        def answer(self, job, run):
+            name, size = ("test_new", 2) if job.side is Side.HEAD else ("test_old", 1)
+            other = tries(case("test_other", "negate", call.file), outcome if job.side is Side.HEAD else ".")
+            return results([*tries(case(name, "negate", call.file, size=size), "."), *other], calls=[call])
+
+    library.edit("kernelfarm.toml", 'replay.off = ["all"]', "").commit()
+    library.edit("tests/test_negate.py", "def test_negate", "def test_new").edit("mylib/negate.py", "-x", "0 - x")
+    farm = start(Farm)
+    submission = farm.submit(library.commit(), ops=None, jobs=(ACCURACY,))
+    work(farm, 2)
+    report = stop(farm, submission)
+    assert (report.verdict, report.findings) == ("incomplete", ())
