@@ -356,6 +356,8 @@ def _covered(checks: OpChecks, op: OpSummary, report: Report) -> str:
         lowest = min((each.caller_speedup for each in own if each.caller_speedup), default=None)
         host = f", and as low as {speedup(lowest, None)} for a caller where host time dominates" if lowest else ""
         parts.append(f"speedup: {op_speedup(op)}{host}")
+    elif op.op in run.plans[op.device].untimed:
+        parts.append("not timed, because only its tests changed")
     elif not run.settings.benchmarks or any(kind.traits.is_timed for kind in run.kinds):
         # In a run that was cut short, the op may have a benchmark that did not get its turn.
         is_cut_short = any(each.code is ProblemCode.JOB_FAULT for each in report.coded_problems)

@@ -26,7 +26,8 @@ def first_jobs(database: Database, run: Run, planner: Planner, job_seconds: floa
         for side in Side if run.base else [Side.HEAD]:
             # A base can have conformance cases for an op without any tests.
             new = planner.new_ops(kind) if side is Side.BASE and not (conformance or run.cases) else set()
-            for device, planned in run.ops.items():
+            for device, plan in run.plans.items():
+                planned = plan.ops_for(kind)
                 if (ops := planned and tuple(op for op in planned if op not in new)) == () or not kind.runs_on(device):
                     continue
                 tasks = [Task(kind=kind, ops=ops, cases=run.cases, cold_rounds=int(run.cold))]

@@ -61,11 +61,15 @@ class Planner:
     def _plan(self, since: str, device: str) -> Plan:
         impact = self._impacts_since(since)[self._run.vendors[device]]
         idle = self._always_skipped(since, device)
+        reasons = {op: reason for op, reason in impact.ranked().items() if op not in idle}
+        # A run of benchmarks alone times every selected op, since it would otherwise judge nothing of some of them.
+        has_both_suites = len({kind.traits.runs_benchmarks for kind in self._run.kinds_on(device)}) > 1
         return Plan(
-            reasons={op: reason for op, reason in impact.ranked().items() if op not in idle},
+            reasons=reasons,
             everything=bool(impact.everything),
             required=tuple(sorted(impact.untested)),
             changed=tuple(sorted(impact.changed)),
+            untimed=tuple(sorted(impact.only_tested & reasons.keys())) if has_both_suites else (),
         )
 
     def _always_skipped(self, since: str, device: str) -> list[str]:
@@ -154,8 +158,8 @@ class Planner:
 
     def was_passed_over(self, finding: Finding, since: str) -> bool:
         """Whether selection would skip the finding's op, given everything that changed since the tree `since`."""
-        plan = self._plan(since, finding.device)
-        return not plan.everything and finding.op not in plan.reasons
+        ops = self._plan(since, finding.device).ops_for(finding.job)
+        return ops is not None and finding.op not in ops
 
     def _impacts_since(self, tree: str) -> dict[str, Impact]:
         if tree not in self._impacts:
@@ -165,10 +169,13 @@ class Planner:
         return self._impacts[tree]
 
     def _within(self, plan: Plan, device: str, budget: float) -> Plan:
-        seconds = [expected_seconds(self.observed, device, kind, plan.reasons) for kind in self._run.kinds_on(device)]
+        seconds = [
+            expected_seconds(self.observed, device, kind, plan.without_untimed(plan.reasons, kind))
+            for kind in self._run.kinds_on(device)
+        ]
         sides, total = 2 if self._run.base else 1, 0.0
         for position, op in enumerate(plan.reasons):
-            total += sides * sum(of_kind[op] for of_kind in seconds)
+            total += sides * sum(of_kind.get(op, 0) for of_kind in seconds)
             if total > budget and position:  # The first op always runs, however long it takes.
                 ranked = list(plan.reasons.items())
                 return replace(plan, reasons=dict(ranked[:position]), left=dict(ranked[position:]), everything=False)
@@ -179,6 +186,8 @@ class Planner:
             return
         if ignored := sorted({op for each in self._impacts_since(self._run.base.tree).values() for op in each.ignored}):
             yield f"The change also affects tests that `ignore_ops` leaves out: {some(ignored)}."
+        for ops, devices in group_values((plan.untimed, name) for name, plan in plans.items() if plan.untimed).items():
+            yield f"These ops are not timed on {some(devices)}, because only their tests changed: {some(ops)}."
         for device in plans:
             if skipped := self._always_skipped(self._run.base.tree, device):
                 yield f"Left out on {device}, where all their cases were skipped when they last ran: {some(skipped)}."

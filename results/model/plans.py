@@ -1,7 +1,9 @@
 """Records which ops a run tests on each device, and why."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+
+from results.model.job_kinds import JobKind
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +15,7 @@ class Plan:
     # Ops that must have tests: those named with `--ops`, and changed ops for which selection found no tests.
     required: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()  # Ops whose own code changed. At least one case of each must run.
+    untimed: tuple[str, ...] = ()  # Ops whose benchmarks are left out, because only their test files changed.
     # Affected ops that did not fit in the budget, with their reasons.
     left: dict[str, str] = field(default_factory=dict)
     named: bool = False  # Read it as `is_named`.
@@ -31,6 +34,15 @@ class Plan:
     def ops(self) -> tuple[str, ...] | None:
         """The selected ops, or None for all ops."""
         return None if self.everything else tuple(self.reasons)
+
+    def without_untimed(self, ops: Iterable[str], kind: JobKind) -> tuple[str, ...]:
+        """Those of the ops that this kind of job is to run."""
+        left_out = set(self.untimed if kind.traits.runs_benchmarks else ())
+        return tuple(op for op in ops if op not in left_out)
+
+    def ops_for(self, kind: JobKind) -> tuple[str, ...] | None:
+        """The selected ops that this kind of job runs, or None for all ops."""
+        return None if self.everything else self.without_untimed(self.reasons, kind)
 
 
 def ops_option(ops: Collection[str] | None) -> str:

@@ -53,7 +53,7 @@ class Analysis:
         return {each.file: {self.code.files[each.file].text[n - 1].strip() for n in each.missed} for each in files}
 
     def has_selected(self, op: str | None) -> bool:
-        ops = self.run.ops[self.comparison.device]
+        ops = self.run.plans[self.comparison.device].ops_for(self.comparison.kind)
         return ops is None or op in ops
 
     def has_judged(self, op: str | None) -> bool:

@@ -47,11 +47,11 @@ def unjudged_changes(
         for device, plan in run.plans.items()
         for kind in run.kinds_on(device)
         if kind.traits.judges_cases
-        for op in plan.left
+        for op in plan.without_untimed(plan.left, kind)
     ]
     for each, base, ops in zip(comparisons, bases, hidden, strict=True):
         if each.kind.traits.judges_cases and not each.since:
-            planned = run.ops[each.device]
+            planned = run.plans[each.device].ops_for(each.kind)
             faulted = [] if each.is_usable and not each.unfinished else all_ops() if planned is None else planned
             due = dict.fromkeys(ops, False) | {op: True for op in faulted if not each.has_judged_op(op)}
             missed += [Unjudged(device=each.device, kind=each.kind, op=op, base=base, is_due=due[op]) for op in due]

@@ -1,6 +1,7 @@
 """The coverage and performance jobs, under the interpreter."""
 
-from tests.library import found
+from results import wording
+from tests.library import TEST_DOUBLE, found, still_open
 
 DEVICES = ["interpreter", "interpreter-iluvatar"]
 BRANCH = "    x = tl.load"
@@ -108,6 +109,22 @@ def test_a_needless_copy_is_more_work_and_its_removal_is_not(library, farm):
     ] * 4
     library.edit("mylib/double.py", "x.clone()", "x.view(-1)").commit()
     assert found(library.judge(farm, jobs="performance", base="HEAD~2")) == []
+
+
+def test_an_op_that_is_not_timed_keeps_its_open_findings(library, farm):
+    with_benchmarks(library).edit("mylib/double.py", "(x, out, x.numel()", "(x.clone(), out, x.numel()").commit()
+    assert len(still_open(library.judge(farm, jobs="performance", ops=None))) == 4
+    library.edit("tests/test_double.py", "(5, 8)", "(5, 8), (4,)").edit("mylib/negate.py", "-x", "0 - x").commit()
+    report = library.judge(farm, jobs="accuracy,performance", ops=None)
+    assert (report.verdict, report.benchmarks) == ("pass", ())
+    assert [each.kind for each in still_open(report) if each.job == "performance"] == ["more-work"] * 4
+
+
+def test_an_ops_first_test_does_not_make_it_look_as_if_it_had_no_benchmark(library, farm):
+    with_benchmarks(library.remove("tests/test_double.py").edit("kernelfarm.toml", 'replay.off = ["all"]', ""))
+    library.test("tests/test_double.py", TEST_DOUBLE).commit()
+    (line,) = wording.covered(library.judge(farm, jobs="accuracy,performance", ops=None))
+    assert line.endswith("; not timed, because only its tests changed.")
 
 
 def test_a_second_load_is_more_work(library, farm):

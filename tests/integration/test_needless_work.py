@@ -1,10 +1,11 @@
-"""What a run leaves out: the tests of tools, ops whose cases are all skipped, and the base's jobs for new ops."""
+"""What a run leaves out: tools' tests, ops whose cases are all skipped, unaffected benchmarks, and new ops' bases."""
 
 import pytest
 
 from farm.git.repository import Repository
 from farm.planning.first_jobs import first_jobs
 from farm.planning.planner import Planner, observe
+from farm.planning.sizing import UNKNOWN_SECONDS
 from results.model.cases import Case
 from results.model.job_kinds import JobKind
 from results.model.runs import Side
@@ -69,12 +70,62 @@ def add_halve(library):
     return library.edit("mylib/__init__.py", "from .negate", "from .halve import halve\nfrom .negate")
 
 
-def base_jobs(library, **request):
+def ops_by_job(library, side, **request):
     library.commit()
     with preparing(repository := Repository(library.root), NVIDIA, **request) as run:
         planner = Planner(repository, run, {})
         jobs = first_jobs(None, run if run.plans else planner.planned(None), planner, None)
-        return {job.task.kind: job.task.ops and sorted(job.task.ops) for job in jobs if job.side is Side.BASE}
+        return {job.task.kind: job.task.ops and sorted(job.task.ops) for job in jobs if job.side is side}
+
+
+def base_jobs(library, **request):
+    return ops_by_job(library, Side.BASE, **request)
+
+
+def with_benchmarks(library):
+    library.set('benchmarks = ["benchmarks"]').write("tests/shapes.py", "SIZE = 1\n")
+    library.edit("tests/test_negate.py", "import mylib\n", "import mylib\nfrom tests.shapes import SIZE\n")
+    library.edit("tests/test_negate.py", "ones(1)", "ones(SIZE)")
+    for op in ("double", "negate"):
+        library.test(f"benchmarks/test_{op}.py", f"def test_speed():\n    mylib.{op}(1)\n")
+    library.commit()
+    return library
+
+
+@pytest.mark.parametrize(
+    ("edit", "options", "timed"),
+    [
+        (None, {}, None),
+        (("mylib/double.py", "x * 2", "x + x"), {}, ["double"]),
+        (("mylib/negate.py", "-x", "0 - x"), {}, ["negate"]),
+        (("benchmarks/test_negate.py", "(1)", "(2)"), {}, ["negate"]),
+        (("tests/shapes.py", "1", "2"), {}, ["negate"]),
+        (None, {"ops": "negate"}, ["negate"]),
+        (None, {"jobs": "performance"}, ["negate"]),
+    ],
+)
+def test_an_op_whose_test_alone_changed_is_not_timed(library, edit, options, timed):
+    with_benchmarks(library).edit("tests/test_negate.py", "== -1", "< 0")
+    jobs = ops_by_job(library.edit(*edit) if edit else library, Side.HEAD, **options)
+    assert jobs.get("performance") == timed
+    assert ["negate" in jobs.get(kind, ()) for kind in ("accuracy", "coverage")] == ["jobs" not in options] * 2
+
+
+@pytest.mark.parametrize("user", ["benchmarks/test_negate.py", "benchmarks/inputs.py", "tests/test_double.py"])
+def test_an_op_is_timed_if_its_benchmark_uses_the_changed_test_file(library, user):
+    with_benchmarks(library).write("tests/test_negate.py", "import mylib\nN = 1\ndef test_it():\n    mylib.negate(N)\n")
+    library.write(user, "def size():\n    from tests.test_negate import N\n    return N\n")
+    benchmark = f"import {user[:-3].replace('/', '.')} as inputs\ndef test_speed():\n    inputs.size()\n"
+    library.write("benchmarks/negate_test.py", benchmark).commit()
+    assert "negate" in ops_by_job(library.edit("tests/test_negate.py", "N = 1", "N = 2"), Side.HEAD)["performance"]
+
+
+def test_an_untimed_op_costs_less_of_the_budget(library):
+    with_benchmarks(library).edit("tests/test_negate.py", "== -1", "< 0").edit("tests/test_double.py", "x + x", "2 * x")
+    run = planned(library, budget=2 * 2 * 2 * UNKNOWN_SECONDS)  # Two jobs, two sides and two ops.
+    assert run.ops["nvidia"] == ("double", "negate")
+    note = "These ops are not timed on nvidia, iluvatar, because only their tests changed: double, negate."
+    assert run.notes == (note,)
 
 
 def test_the_base_runs_only_what_it_has(library):

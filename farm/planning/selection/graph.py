@@ -20,8 +20,9 @@ from farm.planning.selection.references import OWN_MODULE, OWN_NAMES
 from farm.planning.selection.registrations import Registrations
 from farm.planning.selection.scripts import script_ops
 from farm.planning.selection.tests import UNKNOWN_OP, find_tests
-from jobs.probe.ops import final_names
+from jobs.probe.ops import TEST_FILE, final_names
 from results.model.grouping import group_values
+from results.model.settings import is_inside
 
 FEW_OPS = 10  # Code that more than this many ops depend on counts as shared code.
 
@@ -165,6 +166,15 @@ class Graph:
         return bool(
             unit and (unit.kind == EFFECT or node[1].startswith(("pytest_", "collect_")) or AUTOUSE in unit.labels)
         )
+
+    def serves_only_tests(self, path: str, vendor: str) -> bool:
+        """True for a test file that only test files use. Benchmarks often take their inputs or references from one."""
+
+        def is_test_file(file: str) -> bool:
+            is_test = file in self._suite and bool(TEST_FILE.search(file))
+            return is_test and not is_inside(file, self.layout.settings.benchmarks)
+
+        return is_test_file(path) and all(is_test_file(file) for file, _ in self.reach([(path, MODULE)], vendor).nodes)
 
     def using_string(self, key: str) -> list[Node]:
         """The units that pass this string to a call, or look it up in a table."""

@@ -65,6 +65,7 @@ class Impact:
     untested: set[str] = field(default_factory=set)  # Changed ops for which no test was found.
     changed: set[str] = field(default_factory=set)  # Ops whose own code changed, and not just shared code.
     ignored: set[str] = field(default_factory=set)  # Affected ops that `ignore_ops` leaves out.
+    only_tested: set[str] = field(default_factory=set)  # Ops selected only by test files that no benchmark uses.
     with_edited_tests: Set[str] | None = frozenset()  # Ops whose tests changed. None means all ops.
     known: Set[str] = frozenset()  # All the ops that the tests name.
     everything: str | None = None  # Why every op is selected, if some change could not be placed.
@@ -98,6 +99,18 @@ class Placer:
         self._impact = Impact(known=self.graph.ops)
 
     def impact(self, changes: list[ChangedFile]) -> Impact:
+        for_tests = {change.path for change in changes if self.graph.serves_only_tests(change.path, self.vendor)}
+        self._place(change for change in changes if change.path not in for_tests)
+        timed = set(self._impact.reasons)
+        self._place(change for change in changes if change.path in for_tests)
+        if self._impact.everything:
+            for op in self.graph.ops:
+                self._impact.add(op, (FAR, 0), self._impact.everything)
+        else:
+            self._impact.only_tested = self._impact.reasons.keys() - timed
+        return self._impact
+
+    def _place(self, changes: Iterable[ChangedFile]) -> None:
         for change in changes:
             if not self.graph.serves(change.path, self.vendor) or change.is_empty:
                 continue
@@ -113,9 +126,6 @@ class Placer:
                 self._place_keys(change, change.keys)
             else:
                 self._select_all(Trigger(change.path))
-        for op in self.graph.ops if self._impact.everything else ():
-            self._impact.add(op, (FAR, 0), self._impact.everything or "")
-        return self._impact
 
     def place_files(self, paths: Iterable[str]) -> Impact:
         """The impact if everything in these files had changed."""
