@@ -64,6 +64,11 @@ def test_what_a_file_sets_at_import_selects_the_readers(library, statement):
         ("if STATE is None: STATE = dict(size=1)\n    STATE['size'] += size", "state(1)", {"double", "negate"}),
         ("if STATE is None: STATE = dict(size=1)\n    STATE[size] = 1", "state(1)", {"double", "negate"}),
         ("if STATE is None: STATE = list()\n    STATE.append(size)", "state(1)", {"double", "negate"}),
+        (
+            "if STATE is None: STATE = list()\nif True:\n  def state(size):\n    global STATE\n    STATE = [size]",
+            "state(1)",
+            {"double", "negate"},
+        ),
     ],
 )
 def test_a_new_call_affects_no_other_caller_if_it_only_creates_a_singleton(library, assignment, read, ops):

@@ -61,7 +61,8 @@ def outline(content: bytes) -> Outline | None:
 def merged(one: Unit, other: Unit) -> Unit:
     """Combines two definitions of one name, such as those under `if` and `else`."""
     lists = (tuple(dict.fromkeys([*first, *second])) for first, second in zip(one[2:], other[2:], strict=True))
-    return Unit(other.kind, _digest(one.digest + other.digest), *lists)  # type: ignore[arg-type]
+    both = Unit(other.kind, _digest(one.digest + other.digest), *lists)  # type: ignore[arg-type]
+    return both._replace(singletons=tuple(name for name in one.singletons if name in other.singletons))
 
 
 class _Splitter:
