@@ -69,7 +69,7 @@ class Planner:
             everything=bool(impact.everything),
             required=tuple(sorted(impact.untested)),
             changed=tuple(sorted(impact.changed)),
-            untimed=tuple(sorted(impact.only_tested & reasons.keys())) if has_both_suites else (),
+            untimed=tuple(sorted(impact.untimed & reasons.keys())) if has_both_suites else (),
         )
 
     def _always_skipped(self, since: str, device: str) -> list[str]:

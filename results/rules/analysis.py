@@ -52,9 +52,13 @@ class Analysis:
         files = DeviceCoverage(self.comparison, self.code).files()
         return {each.file: {self.code.files[each.file].text[n - 1].strip() for n in each.missed} for each in files}
 
+    @cached_property
+    def selected_ops(self) -> tuple[str, ...] | None:
+        """The ops that this comparison's jobs were to run, or None for all ops."""
+        return self.run.plans[self.comparison.device].ops_for(self.comparison.kind)
+
     def has_selected(self, op: str | None) -> bool:
-        ops = self.run.plans[self.comparison.device].ops_for(self.comparison.kind)
-        return ops is None or op in ops
+        return self.selected_ops is None or op in self.selected_ops
 
     def has_judged(self, op: str | None) -> bool:
         """Whether the op was selected and all of its jobs finished. For None, whether every job finished."""

@@ -119,7 +119,7 @@ class BaseTests:
         return {op for case in cases if case.is_library_test for op in case.ops}
 
     def _ops_to_rerun(self) -> tuple[str, ...]:
-        """An op is rerun even if one of its later jobs failed or was stopped, or its removed cases would look lost."""
+        """Includes ops whose retries or replays did not finish. Their removed cases would otherwise look lost."""
         ops = {op for base in self._at_risk if not self._is_kept(base) for op in base.case.ops}
         if self._run.retested != () and (self._is_accuracy or self._run.changes_benchmarks):
             tests = (each for each in self._base.values() if each.case.is_library_test)

@@ -149,7 +149,7 @@ class _Tracker:
 
         Otherwise its pass proves nothing.
         """
-        ops = self._run.plans[self._comparison.device].ops_for(self._comparison.kind)
+        ops = self._analysis.selected_ops
         if not finding.context or ops is None:
             return True
         return finding.context != ops_option(None) and set(finding.context.split(",")) <= {*ops, ""}

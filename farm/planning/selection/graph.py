@@ -168,7 +168,7 @@ class Graph:
         )
 
     def serves_only_tests(self, path: str, vendor: str) -> bool:
-        """True for a test file that only test files use. Benchmarks often take their inputs or references from one."""
+        """True for a test file that only other test files use. A benchmark may import its inputs from a test file."""
 
         def is_test_file(file: str) -> bool:
             is_test = file in self._suite and bool(TEST_FILE.search(file))

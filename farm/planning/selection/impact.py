@@ -65,7 +65,7 @@ class Impact:
     untested: set[str] = field(default_factory=set)  # Changed ops for which no test was found.
     changed: set[str] = field(default_factory=set)  # Ops whose own code changed, and not just shared code.
     ignored: set[str] = field(default_factory=set)  # Affected ops that `ignore_ops` leaves out.
-    only_tested: set[str] = field(default_factory=set)  # Ops selected only by test files that no benchmark uses.
+    untimed: set[str] = field(default_factory=set)  # Ops selected only by test files that no benchmark uses.
     with_edited_tests: Set[str] | None = frozenset()  # Ops whose tests changed. None means all ops.
     known: Set[str] = frozenset()  # All the ops that the tests name.
     everything: str | None = None  # Why every op is selected, if some change could not be placed.
@@ -107,7 +107,7 @@ class Placer:
             for op in self.graph.ops:
                 self._impact.add(op, (FAR, 0), self._impact.everything)
         else:
-            self._impact.only_tested = self._impact.reasons.keys() - timed
+            self._impact.untimed = self._impact.reasons.keys() - timed
         return self._impact
 
     def _place(self, changes: Iterable[ChangedFile]) -> None:

@@ -308,7 +308,10 @@ def written_by_torch(function: str) -> set[str]:
 
 
 def _wanting(call: str) -> str:
-    """Keeps copies of the results. An op that returns the same buffer each time would otherwise agree with itself."""
+    """Keeps copies of the results. An op that returns the same buffer each time would otherwise agree with itself.
+
+    `call` itself makes no copies, because a huge call has no memory to spare for them.
+    """
     return f"want = [each.clone() for each in {call}]"
 
 
