@@ -193,7 +193,7 @@ class Runner:
         # A confined workspace's home and temporary folder are emptied for each job, and the import may have used them.
         templates.drop([each for each in own if changed or each.wrote_files or workspace.is_confined])
         self._checked_out.add(job.checkout)
-        forget_suite_files()
+        forget_suite_files(job.checkout)
         job.report(Results(phases={Phase.IMPORT: time.monotonic() - started}))
 
     def _import_ahead(self, job: SuiteJob, source: checkout.FileSource) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from farm.git.overlay import library_files
 from farm.git.repository import Repository
 from jobs.probe.ops import final_names, markers_in_text, op_of_file
-from jobs.suites.suite_files import COMPUTED_MARKERS
+from jobs.suites.suite_files import computes_markers
 from results.model.settings import Settings, is_inside
 
 
@@ -25,7 +25,7 @@ def absent_ops(
     absent = set(ops) - set(final_names(map(op_of_file, code), settings.op_names, ()))
     for content in repository.blobs(list(set(code.values()))).values():
         text = content.decode(errors="replace")
-        if ("add_marker" in text or "getattr" in text) and COMPUTED_MARKERS.search(text):  # The search is slow.
+        if computes_markers(text):
             return set()
         if settings.op_names or any(op in text for op in absent):
             absent -= set(final_names(markers_in_text(text), settings.op_names, ()))

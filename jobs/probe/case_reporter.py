@@ -13,7 +13,7 @@ import pytest
 
 from .collection import SUBTEST, Collection
 from .compile_sharing import SharedCompiler
-from .device import synchronize
+from .device import card_module, synchronize
 from .events import describe_error, failure, send, shorten
 from .failures import cause_of, inner_compiler_error, with_mlir_diagnostic
 from .identity import ADDRESS, abridged, canonical, numbered
@@ -85,6 +85,11 @@ class CaseReporter:
     def pytest_collection_finish(self, session: Any) -> None:
         if self._lines:
             self._lines.end_imports(has_cases=bool(session.items) or self._collection.may_get_more)
+
+    def pytest_sessionfinish(self, session: Any, exitstatus: int) -> None:
+        """The log needs a summary only for failures. Some plugins, like Hypothesis', do slow imports to write one."""
+        if exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            session.config.option.no_summary = True
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
@@ -213,7 +218,7 @@ def fatal_card_error(message: str, card: str | None) -> str | None:
     """
     if STICKY_ERROR.search(message):
         return message
-    if card:
+    if card and getattr(card_module(card), "is_initialized", lambda: True)():  # Synchronizing would start the device.
         try:
             synchronize(card)
         except Exception as error:

@@ -44,4 +44,4 @@ def final_names(ops: Iterable[str], op_names: Iterable[Sequence[Any]], ignore_op
 
 def markers_in_text(text: str) -> list[str]:
     """Finds the markers in a file's text, without importing it."""
-    return re.findall(r"\bmark\.(\w+)", text)
+    return re.findall(r"mark(?<!\wmark)\.(\w+)", text)  # A pattern that starts with `\b` is many times slower.

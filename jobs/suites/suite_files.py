@@ -4,7 +4,8 @@ Importing all test files of a large library takes far longer than testing one op
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -14,6 +15,11 @@ from results.model.settings import Settings, is_inside
 
 COMPUTED_MARKERS = re.compile(r"add_marker|getattr\(\s*(pytest\.)?mark\b|\bmark\.__getattr__")
 MAX_BYTES = 16 * 2**20
+
+
+def computes_markers(text: str) -> bool:
+    """Whether a file may give markers that its text does not name. Most files need no search, which is slow."""
+    return ("add_marker" in text or "getattr" in text) and bool(COMPUTED_MARKERS.search(text))
 
 
 class SuiteFiles:
@@ -41,20 +47,20 @@ class SuiteFiles:
             markers = set(markers_in_text(text)) - NOT_OPS - set(settings.ignore_markers)
             if TEST_FILE.search(name):
                 self._ops[name] = markers
-                if COMPUTED_MARKERS.search(text):
+                if computes_markers(text):
                     self._computed_markers.add(name)
             elif runs := runs_of(
                 name, partial(file.read_text, errors="replace"), settings.benchmarks, settings.scripts.commands
             ):
                 self._ops[name] = {op for op, _ in runs}
-            elif markers or COMPUTED_MARKERS.search(text):
+            elif markers or computes_markers(text):
                 helpers[name] = markers
         # A helper module may give its markers to any test, if something imports it.
         for name, markers in helpers.items():
             stem = Path(name).stem
             if stem in ("conftest", "__init__") or any(stem in text for other, text in texts.items() if other != name):
                 self._shared_markers |= markers
-                self._all_needed |= bool(COMPUTED_MARKERS.search(texts[name]))
+                self._all_needed |= computes_markers(texts[name])
 
     def unneeded(self, ops: Collection[str] | None) -> set[str]:
         """Returns the test files that certainly hold no case of these ops."""
@@ -89,8 +95,12 @@ class SuiteFiles:
 
 def suite_files(root: Path, paths: Sequence[str], ignore: Sequence[str], settings: Settings) -> SuiteFiles:
     """Reads a suite once for all jobs that use its checkout. Call `forget_suite_files` when a checkout may change."""
-    return _read(root, tuple(paths), tuple(ignore), settings)
+    return _readers[root](root, tuple(paths), tuple(ignore), settings)
 
 
-_read = lru_cache(maxsize=16)(SuiteFiles)
-forget_suite_files = _read.cache_clear
+def forget_suite_files(checkout: Path) -> None:
+    for root in [root for root in list(_readers) if root.is_relative_to(checkout)]:
+        del _readers[root]
+
+
+_readers: dict[Path, Callable[..., SuiteFiles]] = defaultdict(lambda: lru_cache(maxsize=8)(SuiteFiles))

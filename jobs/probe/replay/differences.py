@@ -37,7 +37,7 @@ def difference(
         if forms[0] != forms[1]:
             return Difference(f"{name} is {forms[0]} instead of {forms[1]}", asserting_close(subject, want, index))
         ours = ours.clone()  # The calls that test its stability may write to the same buffer.
-        wrong = _far_apart(ours, theirs, *_tolerances(subject, theirs))
+        wrong = _far_apart(subject, ours, theirs)
         if wrong.any() and (inputs is None or not _is_unstable(subject, inputs, index, wrong, theirs)):
             at = tuple(wrong.nonzero()[0].tolist())
             example = f"{ours[at].item():.4g} instead of {theirs[at].item():.4g} at {list(at)}"
@@ -57,11 +57,19 @@ def differing(subject: Subject, got: list[Any], want: list[Any]) -> set[int]:
     return {
         index
         for index, (ours, theirs) in enumerate(zip(got, want, strict=True))
-        if ours.shape != theirs.shape or _far_apart(ours, theirs, *_tolerances(subject, theirs)).any()
+        if ours.shape != theirs.shape or _far_apart(subject, ours, theirs).any()
     }
 
 
 def _tolerances(subject: Subject, want: Any) -> tuple[float, float]:
+    """Most checks of a call expect the same result, and finding the median of a large one is slow."""
+    if want not in subject.tolerances:
+        subject.tolerances[want] = _measure_tolerances(subject, want)
+    found: tuple[float, float] = subject.tolerances[want]
+    return found
+
+
+def _measure_tolerances(subject: Subject, want: Any) -> tuple[float, float]:
     if not (want.is_floating_point() or want.is_complex()):
         return 0, 0
     dtypes = [str(want.dtype).removeprefix("torch."), *(tensor.dtype for tensor in subject.tensors.values())]
@@ -76,10 +84,12 @@ def _wide(tensor: Any) -> Any:
     return values.double() if values.is_floating_point() else values
 
 
-def _far_apart(got: Any, want: Any, rtol: float, atol: float) -> Any:
-    if not rtol:
-        return _wide(got) != _wide(want)
-    return ~torch.isclose(_wide(got), _wide(want), rtol=rtol, atol=atol, equal_nan=True)
+def _far_apart(subject: Subject, got: Any, want: Any) -> Any:
+    unequal = got.detach().cpu() != want.detach().cpu()
+    if not unequal.any():  # That is the usual result, and far quicker to find.
+        return unequal
+    rtol, atol = _tolerances(subject, want)
+    return ~torch.isclose(_wide(got), _wide(want), rtol=rtol, atol=atol, equal_nan=True) if rtol else unequal
 
 
 def _is_unstable(subject: Subject, inputs: str, index: int, wrong: Any, want: Any) -> bool:
@@ -108,7 +118,7 @@ def _instability(subject: Subject, inputs: str, index: int, want: Any) -> tuple[
         except Exception:  # The op needs exact values, so nothing is learnt.
             break
         if nudged.shape == want.shape:
-            moved = _far_apart(nudged, want, *_tolerances(subject, want))
+            moved = _far_apart(subject, nudged, want)
             unstable, most = unstable | moved, max(most, int(moved.sum()))
     return unstable, most
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ..device import card_module, synchronize
 from ..events import describe_error
@@ -33,7 +34,9 @@ class Subject:
         self.results: list[str] = []  # An expression for each tensor that is compared.
         self._gradients: list[str] = []  # The operands whose gradients are compared.
         self.result_gradients: dict[str, str] = {}  # The operands that hold a result's gradient, with that result.
-        self.instability: dict[tuple[str, int], tuple[Any, int]] = {}  # A cache for `differences.py`.
+        # Two caches for `differences.py`.
+        self.instability: dict[tuple[str, int], tuple[Any, int]] = {}
+        self.tolerances = WeakIdKeyDictionary()
         self._kept: dict[str, list[Any]] = {}
         launches.start_case()
         try:
