@@ -7,12 +7,11 @@ import contextlib
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from jobs.faults import JobFault
 from jobs.probe.protocol import PairedCases, PytestRequest, ScriptOptions
-from jobs.processes.supervisor import ReportResults
+from jobs.processes.supervisor import ReportResults, Supervisor
 from jobs.suites.paired_timing import PairedTiming
 from jobs.suites.suite_job import SuiteJob, ignored_suites
 from jobs.suites.toolchain_timing import ToolchainTiming
@@ -48,22 +47,52 @@ class PerformanceJob(SuiteJob):
         return self.pytest_requests(self.settings.benchmarks, self.settings.tests, in_context)
 
     def run_round(self, in_context: bool) -> None:
-        """Runs the benchmarks in a single process, since timing needs the card to itself."""
-        done_file = self.pool.folder(0) / f"helped-{self.lease.job}"
-
-        def call_helpers(request: PytestRequest) -> None:
-            self._run_compile_helpers(request, range(1, self.processes), lambda _: self.report(Results()))
-            done_file.touch()
-
         for request in self.suite_requests(in_context):
             self._compile_until_card_is_free(request)
+            with tempfile.TemporaryDirectory(dir=self.pool.folder(0)) as signals:
+                Path(signals).chmod(0o755)  # The process may run as another user.
+                self._time(request, Path(signals, "turn"), Path(signals, "helped"))
+
+    def _time(self, request: PytestRequest, turn_file: Path, helped_file: Path) -> None:
+        """Runs the benchmarks in a single process, since timing needs the card to itself.
+
+        A fork starts the device while other jobs still run, and only then waits for them.
+        """
+        template, held = self.imported_template(request), contextlib.ExitStack()
+        own = self.with_caches(request, CACHE)
+        own = replace(own, helpers_done_file=str(helped_file) if self.processes > 1 else None, turn_file=str(turn_file))
+
+        def take_turn(*, is_exclusive: bool) -> None:
+            turn = self.turn(own, is_exclusive=is_exclusive)
+            held.enter_context(self.pool.turns.taking(turn, lambda: self.report(Results())))
+
+        def take_card() -> None:
+            held.close()
+            self.wait_for_untimed_jobs()
             if self.slot.card:  # Imports in the background would disturb the host's times.
                 self.wait_for(list(self.pool.templates.all))
-            timed = replace(request, helpers_done_file=str(done_file) if self.processes > 1 else None)
-            try:
-                self.run_lanes(timed, range(1), CACHE, partial(call_helpers, request), is_exclusive=True)
-            finally:
-                done_file.unlink(missing_ok=True)
+            take_turn(is_exclusive=True)
+            turn_file.touch()
+
+        def call_helpers() -> None:
+            self._run_compile_helpers(request, range(1, self.processes), lambda _: self.report(Results()))
+            helped_file.touch()
+
+        def answer_pause() -> None:
+            if turn_file.exists():
+                call_helpers()
+            else:
+                take_card()
+
+        timeout = self.settings.timeout
+        supervisor = Supervisor(self.pool, 0, own, timeout, self.report, answer_pause, self.log_name, template)
+        with held:
+            if self.slot.card and template and template.is_usable:
+                take_turn(is_exclusive=False)
+            else:
+                take_card()
+            supervisor.run()
+        self.report(Results(phases=dict(supervisor.phases)))
 
     def _compile_until_card_is_free(self, request: PytestRequest) -> None:
         """Timing has to wait for the run's other jobs. Meanwhile a few helpers compile its kernels."""
@@ -75,7 +104,6 @@ class PerformanceJob(SuiteJob):
 
         if self.pool.untimed_jobs and self.slot.card:
             self._run_compile_helpers(request, range(1, 1 + EARLY_HELPERS), while_others_run)
-        self.wait_for_untimed_jobs()
 
     def _run_compile_helpers(self, request: PytestRequest, lanes: range, report: ReportResults) -> None:
         """Fills Triton's cache from other lanes: see `probe/compile_helpers.py`.

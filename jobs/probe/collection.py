@@ -107,7 +107,7 @@ class Collection:
         return bool(self._request.shares_folder)
 
     def select_share(self, share: int) -> list[Any]:
-        """Returns the items of one lane's share, and tells the worker how many cases they are."""
+        """Returns the items of one share, and tells the worker how many cases they are."""
         self._request = replace(self._request, lane=share)
         in_all = len(self._select(list(self.cases), all_lanes=True)) if self.may_get_more and not share else None
         items = self._select(list(self.cases))
@@ -135,13 +135,13 @@ class Collection:
 
     def _select(self, items: list[Any], *, all_lanes: bool = False) -> list[Any]:
         """Returns the items that this process runs: the requested cases and, if asked for, those that precede them."""
-        request = replace(self._request, lane=0, lanes=1) if all_lanes else self._request
+        request = replace(self._request, lane=0, lanes=1, shares_per_lane=1) if all_lanes else self._request
         ids = {name.partition(f"{SUBTEST}[")[0] for name in request.cases or ()}
         excluded = {*request.done, *request.omitted}
         selected: list[Any] = []
-        for item in reversed(items):
+        for item in reversed(self._in_share(request, items)):
             case = self.cases[item]
-            if case.id in excluded or not _is_requested(request, case):
+            if case.id in excluded:
                 continue
             if request.cases is None or case.id in ids or case.file in ids:
                 selected.append(item)
@@ -153,6 +153,14 @@ class Collection:
         start = len(selected) * request.lane // request.lanes if request.claims_folder else 0
         return selected[start:] + selected[:start]
 
+    def _in_share(self, request: PytestRequest, items: list[Any]) -> list[Any]:
+        """A share is a stretch of its lane's cases, so a lane that runs all of its own keeps pytest's order."""
+        own = {item: _group(case) for item in items if _is_requested(request, case := self.cases[item])}
+        groups = list(dict.fromkeys(own.values()))
+        number, count = request.lane // request.lanes, request.shares_per_lane
+        wanted = {group for place, group in enumerate(groups) if place * count // len(groups) == number}
+        return [item for item, group in own.items() if group in wanted]
+
     def _relative(self, path: Path) -> str:
         return printable(os.path.relpath(path, self._root))
 
@@ -163,11 +171,15 @@ def _is_requested(request: PytestRequest, case: ProbeCase) -> bool:
         return False
     if not ops.isdisjoint(request.without_ops) or (request.with_ops and ops.isdisjoint(request.with_ops)):
         return False
-    # The tests of a file that have no parameters stay together in one lane.
-    return bool(request.claims_folder) or is_in_lane(request, case.id if case.params else case.file)
+    return bool(request.claims_folder) or is_in_lane(request, _group(case))
+
+
+def _group(case: ProbeCase) -> str:
+    """The tests of a file that have no parameters stay together in one process."""
+    return case.id if case.params else case.file
 
 
 def is_in_lane(request: SuiteRequest, key: str) -> bool:
     """Assigns lanes by a hash, so that a case keeps its lane across commits and finds its tuning cached there."""
     is_in_shard = request.shards == 1 or int(digest(f"shard of {key}"), 16) % request.shards == request.shard
-    return is_in_shard and int(digest(key), 16) % request.lanes == request.lane
+    return is_in_shard and int(digest(key), 16) % request.lanes == request.lane % request.lanes

@@ -22,8 +22,9 @@ def send(event: ProbeEvent) -> None:
 def pause_until(file: str) -> None:
     """Tells the worker that this process is waiting, and returns when the worker has created `file`."""
     send(ProcessPaused())
+    seconds = 0.001  # Most answers come at once. A long wait must not disturb the timing of another process.
     while not os.path.exists(file):
-        time.sleep(0.02)
+        time.sleep(seconds := min(2 * seconds, 0.02))
 
 
 def failure(case: ProbeCase, message: str, detail: str, root: str, cause: str | None = None) -> CaseEnded:

@@ -59,6 +59,7 @@ class SuiteRequest:
     done: Sequence[str] = ()  # Cases that an earlier process finished before it died.
     lane: int = 0  # The cases are divided among `lanes` processes, and this one runs share number `lane`.
     lanes: int = 1
+    shares_per_lane: int = 1  # A lane's cases are cut into so many shares: `lane`, `lane + lanes`, and so on.
     shares_folder: str | None = None  # If set, the process goes on with the shares that the worker names there.
     shard: int = 0  # Before that, they are divided in the same way among `shards` jobs.
     shards: int = 1
@@ -127,7 +128,7 @@ class PytestRequest(SuiteRequest):
     conformance: ConformanceRequest | None = None  # If set, its spot checks run and no test does.
     spoils: Sequence[tuple[str, str]] = ()  # Functions whose results are spoiled, each after its op.
 
-    # How benchmark processes cooperate: see `compile_helpers.py` and `paired_barrier.py`.
+    # How benchmark processes cooperate: see `compile_helpers.py` and `turn_barrier.py`.
     claims_folder: str | None = None  # Set in a compile helper: where helpers claim cases.
     helpers_done_file: str | None = None  # Set if helpers are available. The worker creates it when they are done.
     paired: Mapping[str, PairedCases] | None = None  # Set in a paired job: the cases to time, by the id of their test.

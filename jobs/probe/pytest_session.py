@@ -20,7 +20,6 @@ from .events import send
 from .library_imports import LibraryImports
 from .line_recorder import LineRecorder
 from .margins import Margins
-from .paired_barrier import PairedBarrier
 from .protocol import ProbeFault, PytestRequest, SessionFinished, SuiteRequest
 from .replay.entries import Entries
 from .replay.recording import CallRecorder
@@ -28,6 +27,7 @@ from .replay.replaying import Replayer
 from .replay.spoiling import Spoiler
 from .shares import ShareLoop
 from .template import Template
+from .turn_barrier import TurnBarrier
 
 # Slow modules that are imported on first use: in seeding, in `assert_close` and at the first launch. Once a child has
 # needed one, the zygote preloads it. The second group might touch a card, so there only a template preloads it.
@@ -56,7 +56,7 @@ def run(request: PytestRequest, files: Sequence[int] = ()) -> None:
     lines = LineRecorder(request) if request.record_lines else None
     collection, reporter = _case_plugins(request, library)
     benchmarks = BenchmarkPlugin(request, collection, reporter.is_source)
-    barrier, shares = PairedBarrier(), ShareLoop(collection)
+    barrier, shares = TurnBarrier(), ShareLoop(collection)
     beyond_tests = _beyond_tests(request, library, collection, reporter, margins) if margins else []
     scripts = request.scripts and ScriptPlugin(request, benchmarks)
     plugins = [collection, reporter, benchmarks, scripts, ValidityCheck(library, card), barrier, shares, margins]

@@ -1,4 +1,4 @@
-"""The pytest plugin with which a process goes on to other lanes' shares of the cases, once it has run its own.
+"""The pytest plugin with which a process goes on to further shares of the cases, once it has run its first.
 
 The worker's side is `jobs/processes/shares.py`.
 """

@@ -47,6 +47,7 @@ class _Process:
     script: str | None = None  # For a generated case, the script that is calling the library now.
     collected: float | None = None  # When collection ended.
     compile_seconds: float = 0
+    waited_seconds: float = 0  # For its turn on the card.
     remaining: int = 0
     finished: protocol.SessionFinished | None = None
     status: int | None = None  # How it exited. None while it runs, and after a timeout.
@@ -62,11 +63,11 @@ class Supervisor:
     request: protocol.SuiteRequest
     timeout: float  # Seconds without an event after which a case counts as hung.
     report: ReportResults
-    on_pause: Callable[[], None]  # Must end the wait of a process that asks for compile helpers, or for its turn.
+    on_pause: Callable[[], None]  # Must end the wait of a process that asks for its turn, or for compile helpers.
     log_name: str = "job.log"
     template: TemplateServer | None = None  # Without a usable one, each process imports the library itself.
     zygote: int = 0
-    shares: Shares | None = None  # If given, the process takes over other lanes' shares once its own is done.
+    shares: Shares | None = None  # If given, the lane goes on with further shares until none is left.
 
     def __post_init__(self) -> None:
         self._log = self.pool.folder(self.lane) / self.log_name
@@ -84,17 +85,29 @@ class Supervisor:
     def run(self) -> list[str]:
         """Returns the cases that ran out of memory while other lanes shared the card. They have no result yet."""
         self._log.open("a").close()
+        self._run_share()
+        while self._take_share():  # The process has died in the last case of a share, or was not forked to go on.
+            self._run_share()
+        return self._out_of_memory
+
+    def _run_share(self) -> None:
         self._run_suite(self.request.paths)
         self._report_failed_template()
         # A failed import gets a second try, like any case. If it then works, its cases run after all.
         if failed := self._failed_imports:
             self._failed_imports = {}
-            only_test_files = all(case.ops for case in failed.values())
+            # Where a share ends depends on all of the files.
+            only_test_files = all(case.ops for case in failed.values()) and not self.shares
             self._run_suite(list(failed) if only_test_files else self.request.paths)
             if WHOLE_SUITE.id not in self._failed_imports:
                 recovered = [case for case in failed.values() if case.id not in self._failed_imports]
                 self.report(Results(tries=[Try(case=case, outcome=Outcome.PASSED) for case in recovered]))
-        return self._out_of_memory
+
+    def _take_share(self) -> bool:
+        if not self.shares or (share := self.shares.take_after(self.request.lane)) is None:
+            return False
+        self.request, self._expected = replace(self.request, lane=share), None
+        return True
 
     def _report_failed_template(self) -> None:
         """Reports an import that failed in the template and then worked in a process of its own."""
@@ -141,7 +154,7 @@ class Supervisor:
         return self._record_death(process, outcome, cause)
 
     def _count_time(self, process: _Process, started: float) -> None:
-        ended = time.monotonic()
+        ended = time.monotonic() - process.waited_seconds
         is_timed = isinstance(self.request, protocol.PytestRequest) and self.request.record_benchmarks
         running = ended - (process.collected or ended)
         self.phases[Phase.IMPORT] += ended - started - running
@@ -203,13 +216,16 @@ class Supervisor:
             case protocol.CallMeasured() if process.case:
                 process.measurements.append(from_data(Measurement, fields | {"case": process.case}))
             case protocol.ProcessPaused() if self.shares:
-                if (share := self.shares.take_over(self.request.lane)) is not None:
-                    # From now on a crash must start a fresh process for that share, even before its first case.
-                    self.request, self._expected, process.remaining = replace(self.request, lane=share), None, 1
+                if self._take_share():  # A crash must now start a fresh process, even before the share's first case.
+                    process.remaining = 1
             case protocol.ProcessPaused():
                 paused = time.monotonic()
                 self.on_pause()
-                process.compile_seconds += time.monotonic() - paused
+                if process.case:
+                    process.compile_seconds += time.monotonic() - paused
+                else:
+                    self._last_end = time.monotonic()
+                    process.waited_seconds += self._last_end - paused
             case protocol.CallRecorded():
                 self.report(Results(calls=[from_data(RecordedCall, fields["call"])]))
             case protocol.ScriptRunning():

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from jobs.faults import JobFault
 from jobs.machines.vendors import Slot
 from jobs.probe.protocol import SHARED_CACHE_PATH, DeviceSpec, LibrarySpec, PytestRequest, SuiteRequest
 from jobs.processes.pool import Pool, cores, default_processes, process_limit
-from jobs.processes.shares import Shares
+from jobs.processes.shares import SHARES_PER_LANE, Shares
 from jobs.processes.supervisor import MIN_IMPORT_SECONDS, ReportResults, Supervisor
 from jobs.processes.templates import TemplateServer
 from jobs.processes.turns import Turn
@@ -149,6 +149,16 @@ class SuiteJob:
         )
         return self.pool.templates.get(wanted, names_cases=request.cases is not None)
 
+    def imported_template(self, request: SuiteRequest) -> TemplateServer | None:
+        if template := self.template(request):
+            self.wait_for([template])
+            self.report(Results(unshared_import=template.refusal))
+        return template
+
+    def turn(self, request: SuiteRequest, *, is_exclusive: bool) -> Turn:
+        limit = self.settings.processes or process_limit(self.slot)
+        return Turn(job=self.lease.job, is_exclusive=is_exclusive, cache=request.cache_folder, limit=limit)
+
     def pytest_requests(
         self, paths: Sequence[str], others: Sequence[str], in_context: bool, plain: Sequence[str] = ()
     ) -> Iterator[PytestRequest]:
@@ -187,7 +197,6 @@ class SuiteJob:
         request: SuiteRequest,
         lanes: range,
         cache: str,
-        on_pause: Callable[[], None] = lambda: None,
         log: str | None = None,
         *,
         is_exclusive: bool = False,
@@ -198,11 +207,10 @@ class SuiteJob:
         """
         failed = threading.Event()
         spent: list[dict[Phase, float]] = []
-        if template := self.template(request):
-            self.wait_for([template])
-            self.report(Results(unshared_import=template.refusal))
+        template = self.imported_template(request)
         is_forked_on_card = bool(self.slot.card and template and template.is_usable)
         is_on_demand = is_forked_on_card and len(lanes) > 1 and _may_take_over(request)
+        request = replace(request, lanes=len(lanes), shares_per_lane=SHARES_PER_LANE if is_on_demand else 1)
 
         def report(results: Results) -> None:
             if failed.is_set():
@@ -213,16 +221,15 @@ class SuiteJob:
             share = lanes.index(lane)
             # A private cache serves one process at a time, and on a card the base runs beside the head.
             name = f"base-{lane}" if self.lease.is_base and self.slot.card else lane
-            own = self.with_caches(replace(request, lane=share, lanes=len(lanes)), cache.format(lane=name))
-            timeout, limit = self.settings.timeout, self.settings.processes or process_limit(self.slot)
-            supervisor = Supervisor(self.pool, lane, own, timeout, report, on_pause, log or self.log_name, template)
+            own = self.with_caches(replace(request, lane=share), cache.format(lane=name))
+            timeout = self.settings.timeout
+            supervisor = Supervisor(self.pool, lane, own, timeout, report, lambda: None, log or self.log_name, template)
             supervisor.shares = shares if is_on_demand else None
-            turn = Turn(job=self.lease.job, is_exclusive=is_exclusive, cache=own.cache_folder, limit=limit)
             spent.append(supervisor.phases)
             try:
                 if is_on_demand and not shares.wait_until_due(share, lambda: report(Results())):
                     return []
-                with self.pool.turns.taking(turn, lambda: report(Results())):
+                with self.pool.turns.taking(self.turn(own, is_exclusive=is_exclusive), lambda: report(Results())):
                     return supervisor.run() if shares.start(share) else []
             except _AnotherLaneFailed:
                 return []
@@ -232,7 +239,7 @@ class SuiteJob:
 
         with tempfile.TemporaryDirectory(dir=self.pool.folder(0)) as answers, ThreadPoolExecutor(len(lanes)) as threads:
             Path(answers).chmod(0o755)  # The processes may run as another user.
-            shares = Shares(len(lanes), Path(answers))
+            shares = Shares(len(lanes), request.shares_per_lane, Path(answers), lambda: self.pool.untimed_jobs)
             out_of_memory = [case for cases in threads.map(run_lane, lanes) for case in cases]
         # The job waited for its slowest lane, so that is where its time went.
         self.report(Results(phases=dict(max(spent, key=lambda phases: sum(phases.values())))))

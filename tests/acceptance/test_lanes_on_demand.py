@@ -1,4 +1,4 @@
-"""On a card, a job's first process takes over the lanes that are not needed, and paired timing ends its test early."""
+"""On a card, a job's lanes take over each other's cases, and paired timing ends its test early."""
 
 import contextlib
 
@@ -51,6 +51,40 @@ def test_a_crash_in_a_share_that_was_taken_over_costs_one_case(runner, tmp_path,
     monkeypatch.setattr(shares, "START_SECONDS", 600)
     _, failed = run_tests(runner, tmp_path, "len(os.listdir(folder)) == 25 and os._exit(3)")
     assert len(failed) == 1
+
+
+def test_a_crash_in_the_last_case_of_a_share_loses_no_later_share(runner, tmp_path, monkeypatch):
+    monkeypatch.setattr(shares, "START_SECONDS", 600)
+    _, failed = run_tests(runner, tmp_path, "os._exit(3)")
+    assert len(failed) == 40
+
+
+def test_every_case_runs_although_the_template_dies(runner, tmp_path, monkeypatch):
+    monkeypatch.setattr(shares, "START_SECONDS", 600)
+    tests = f"""
+    @pytest.mark.parametrize("n", range(40))
+    def test_it(n):
+        if n > 20 and not (killed := pathlib.Path({str(tmp_path)!r}, "killed")).exists():
+            killed.touch()
+            watcher = pathlib.Path(f"/proc/{{os.getppid()}}/stat").read_text()
+            os.kill(int(watcher.rpartition(")")[2].split()[1]), 9)
+            time.sleep(60)
+    """
+    run_job(runner, tests, results=(results := Results()), processes=4)
+    assert [each.outcome for each in results.tries] == ["passed"] * 40
+    assert len({each.case.id for each in results.tries}) == results.expected == 40
+
+
+def test_the_other_lanes_relieve_one_whose_first_case_is_slow(runner, tmp_path, monkeypatch):
+    monkeypatch.setattr(shares, "START_SECONDS", 0.05)
+    # Each lane has about ten cases, so 35 can run meanwhile only if most of the slow lane's are taken over.
+    body = """try:
+        os.mkdir(f"{folder}-slow")
+    except FileExistsError:
+        return
+    while len(os.listdir(folder)) < 35:
+        time.sleep(0.01)"""
+    assert run_tests(runner, tmp_path, body)[1] == []
 
 
 def test_slow_tests_get_every_lane(runner, tmp_path, monkeypatch):

@@ -1,7 +1,8 @@
-"""The probe's part in paired timing: several processes start in parallel, and each waits for its turn on the card."""
+"""Lets a timing process start while others are at work, and then wait for its turn on the card."""
 
 import contextlib
 import importlib
+import os
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from .protocol import PytestRequest
 from .template import warm_up
 
 
-class PairedBarrier:
+class TurnBarrier:
     """The plugin that pauses the process after collection, until the worker creates `turn_file`."""
 
     def __init__(self) -> None:
@@ -23,8 +24,8 @@ class PairedBarrier:
         self._turn_file, self._device = request.turn_file, request.device.torch_device or "cpu"
 
     @pytest.hookimpl(trylast=True)
-    def pytest_collection_finish(self) -> None:
-        if not self._turn_file:
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if not (session.items and self._turn_file) or os.path.exists(self._turn_file):  # It exists after a crash.
             return
         if self._device != "cpu":
             with contextlib.suppress(Exception):  # Warming up only saves time, so it may fail.
