@@ -16,6 +16,7 @@ from farm.config.farm_file import FarmConfig
 from farm.git.op_list import read_op_list
 from farm.git.overlay import job_files
 from farm.git.repository import Repository
+from farm.git.sources import read_code
 from farm.planning.catch_up import earlier_parts
 from farm.planning.estimates import with_estimates
 from farm.planning.first_jobs import first_jobs
@@ -238,7 +239,16 @@ class Coordinator:
                 else:
                     active.settled[key] = comparison
                 confirm_failures(self.database, active.run, comparison, more)
+                if send and not more and len(active.settled) < len(grouped):
+                    self._parse_sources_early(active, comparison)
         return [active.settled[key] for key in grouped] if len(active.settled) == len(grouped) else None
+
+    def _parse_sources_early(self, active: ActiveRun, comparison: Comparison) -> None:
+        """Fills the cache of parsed files while other jobs still run, so that the verdict need not wait for it."""
+        run = active.run
+        is_short = active.is_small and None not in run.ops.values()
+        if comparison.kind.traits.records_lines and comparison.is_usable and is_short and not comparison.since:
+            read_code(active.repository, run, [comparison])
 
     def _add_earlier_bases(self, active: ActiveRun, comparisons: list[Comparison]) -> bool:
         """Adds jobs for ops that earlier runs left unjudged, and returns whether there were any.

@@ -4,8 +4,10 @@ import ast
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.util import decode_source
+
+CACHED_FILES = 64  # Most runs execute the same few shared files, which are also the longest.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +60,7 @@ class FileChange:
         return base_line + sum(len(hunk.new) - len(hunk.old) for hunk in self.hunks if hunk.old.stop <= base_line)
 
 
+@lru_cache(maxsize=CACHED_FILES)
 def read_source(blob: str, content: bytes) -> SourceFile | None:
     """Parses a file. Returns None if it is not valid Python."""
     # Imported here, because most commands use the records above and never parse a file.
