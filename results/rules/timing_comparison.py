@@ -19,6 +19,8 @@ SUSPICIOUS_RATIO = 1.5
 CASES_PER_JOB = 200
 # Host time is so noisy that nearly every case would take all looks to rule out `least_change`. Ruling out this will do.
 SMALL_HOST_CHANGE = 0.10
+# An op whose tests newly fail is about to change again. A branch's trend finds a smaller slowdown that stays.
+LEAST_WHILE_FAILING = 0.05
 HOST_SAMPLE = 3  # Of the cases that differ only in the same Python, this many are timed in pairs at first.
 
 
@@ -211,7 +213,9 @@ def _worth_more(cases: Sequence[Timing], rule: TimingRule, look: int, failing: C
             {clock: each.change for clock, each in case.clocks.items() if each.is_open},
         )
         if regressed.issuperset(ops):  # The op has already regressed, so only likely further slowdowns are timed.
-            is_wanted = any(change and _leans_slower(change, case.pairs, rule) for change in still_open.values())
+            least = LEAST_WHILE_FAILING if all(op in failing for op in ops) else 0
+            large = (change for change in still_open.values() if change and change.fraction >= least)
+            is_wanted = any(_leans_slower(change, case.pairs, rule) for change in large)
         else:
             is_wanted = any(clock is Clock.DEVICE or case.head.id not in small for clock in still_open)
         is_hopeless = look > 1 and case.pairs < MIN_PAIRS and not case.is_represented

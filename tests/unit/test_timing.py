@@ -242,8 +242,10 @@ def test_scipy_is_loaded_only_for_times():
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
 
 
-@pytest.mark.parametrize(("ratio", "standing", "pairs"), [(1, "undecided", 4), (1.1, "slower", 8)])
-def test_an_op_whose_tests_newly_fail_is_timed_further_only_if_it_looks_slower(ratio, standing, pairs):
+@pytest.mark.parametrize(
+    ("ratio", "standing", "pairs"), [(1, "undecided", 4), (1.035, "undecided", 4), (1.1, "slower", 8)]
+)
+def test_an_op_whose_tests_newly_fail_is_timed_further_only_if_it_looks_clearly_slower(ratio, standing, pairs):
     assert outcome(to_the_end(first_jobs(), noise=0.012))[1][2] > 4
     found = outcome(to_the_end(first_jobs(), device=ratio, noise=0.012, failing={"add"}))
     assert found[1] == (standing, "same code", pairs)
