@@ -31,13 +31,13 @@ class Files:
         return [(name, self._contents[name]) for name in names]
 
 
-def run_job(runner, tests, /, *, untrusted=False, kind=JobKind.ACCURACY, task=None, results=None, **settings):
+def run_job(runner, tests, /, *, untrusted=False, kind=JobKind.ACCURACY, task=None, results=None, files=(), **settings):
     """Runs a job on a library whose only test file is `tests`. Returns each test's try by the test's name."""
     results = Results() if results is None else results
     settings = Settings(**{"name": "lib", "source": ("lib",), "tests": ("tests",), "ops": "file"} | settings)
     lease = Lease(job=1, attempt=1, root=".", settings=settings, task=task or Task(kind=kind), untrusted=untrusted)
-    files = {"lib/__init__.py": "", "tests/test_it.py": "import os, sys, time, pathlib, pytest, lib\n" + dedent(tests)}
-    runner.run(lease, Files(files), results.extend)
+    usual = {"lib/__init__.py": "", "tests/test_it.py": "import os, sys, time, pathlib, pytest, lib\n" + dedent(tests)}
+    runner.run(lease, Files(usual | dict(files)), results.extend)
     return {each.case.test: each for each in results.tries}
 
 

@@ -106,6 +106,10 @@ class Collection:
         """Whether the process may take over the cases of other lanes."""
         return bool(self._request.shares_folder)
 
+    @property
+    def share(self) -> int:
+        return self._request.lane
+
     def select_share(self, share: int) -> list[Any]:
         """Returns the items of one share, and tells the worker how many cases they are."""
         self._request = replace(self._request, lane=share)

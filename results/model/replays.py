@@ -43,6 +43,11 @@ class RecordedCall:
         return max((prod(tensor.shape) for tensor in self.tensors), default=0)
 
     @property
+    def scalars(self) -> int:
+        """How many operands have at most one element, so that no layout can show whether their strides are ignored."""
+        return sum(prod(tensor.shape) <= 1 for tensor in self.tensors)
+
+    @property
     def has_matrix(self) -> bool:
         """Whether an operand has two dimensions that can be swapped, without which most layouts are the same."""
         return any(sum(size > 1 for size in tensor.shape) > 1 for tensor in self.tensors)

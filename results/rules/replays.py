@@ -28,7 +28,7 @@ def chosen_calls(calls: Iterable[RecordedCall]) -> list[RecordedCall]:
     """A few calls of one op: for each function the one that can show the most, and then ones that differ from it."""
 
     def ranked(own: list[RecordedCall]) -> list[RecordedCall]:
-        own.sort(key=lambda call: (not call.has_matrix, call.elements <= 16, call.elements, _dtypes(call), call.id))
+        own.sort(key=_preference)
         picked = own[:1]
         for feature in (lambda call: call.arguments, _dtypes, lambda call: call.has_matrix):
             picked += [call for call in own if feature(call) not in map(feature, picked)][:1]
@@ -37,6 +37,10 @@ def chosen_calls(calls: Iterable[RecordedCall]) -> list[RecordedCall]:
     by_function = group_values((call.function, call) for call in calls)
     turns = zip_longest(*(ranked(own) for _, own in sorted(by_function.items())))
     return [call for turn in turns for call in turn if call][: max(CALLS_PER_OP, min(len(by_function), 6))]
+
+
+def _preference(call: RecordedCall) -> tuple[Any, ...]:
+    return not call.has_matrix, call.elements <= 16, call.scalars, call.elements, _dtypes(call), call.id
 
 
 def _dtypes(call: RecordedCall) -> tuple[bool, tuple[str, ...]]:

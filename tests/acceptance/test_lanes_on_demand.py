@@ -1,6 +1,7 @@
 """On a card, a job's lanes take over each other's cases, and paired timing ends its test early."""
 
 import contextlib
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from jobs.runner import Runner
 from results.model.job_kinds import JobKind
 from results.model.job_results import Results
 from results.model.tasks import PairedTest, Task
+from tests.library import DOUBLE
 from tests.one_job import PYTHON, run_job
 from tests.slots import cpu_slot
 
@@ -85,6 +87,24 @@ def test_the_other_lanes_relieve_one_whose_first_case_is_slow(runner, tmp_path, 
     while len(os.listdir(folder)) < 35:
         time.sleep(0.01)"""
     assert run_tests(runner, tmp_path, body)[1] == []
+
+
+def test_the_recorded_calls_do_not_depend_on_which_process_runs_a_share(runner, monkeypatch):
+    tests = """
+    import torch
+
+    @pytest.mark.parametrize("n", range(1, 41))
+    def test_it(n):
+        lib.scaled(torch.ones(2, 2), n)
+    """
+    driver = (Path(__file__).parents[1] / "stand_in_driver.py").read_text()
+    library = f"{DOUBLE}\n\ndef scaled(x, factor):\n    return double(x) * factor\n"
+    files, recorded = {"lib/__init__.py": library, "tests/conftest.py": f"{driver}install()"}, []
+    for seconds in (600, 0.01):
+        monkeypatch.setattr(shares, "START_SECONDS", seconds)
+        run_job(runner, tests, results=(results := Results()), files=files, processes=4)
+        recorded.append({call.id for call in results.calls})
+    assert recorded[0] == recorded[1] != set()
 
 
 def test_slow_tests_get_every_lane(runner, tmp_path, monkeypatch):

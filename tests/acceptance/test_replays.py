@@ -341,6 +341,24 @@ def test_only_what_is_new_counts_and_a_fix_closes_it(farm, library):
     assert still_open(library.judge(farm, ops=None)) == []
 
 
+def test_a_call_whose_operands_can_all_be_varied_is_preferred(farm, library):
+    with_replays(library).commit()
+    op = "import torch\nfrom .kernels import launch, right\n\ndef weigh(x, weights):\n"
+    library.write("mylib/weigh.py", op + "    return right(x) * launch(weights, torch.empty(weights.shape)).sum()\n")
+    test = """
+    from mylib.weigh import weigh
+
+    @pytest.mark.weigh
+    @pytest.mark.parametrize(("rows", "count"), [(4, 1), (5, 3)])
+    def test_weigh(rows, count):
+        x, weights = torch.randn(rows, 8), torch.arange(count) + 5.0
+        torch.testing.assert_close(weigh(x, weights), 4 * x * weights.sum())
+    """
+    library.test("tests/test_weigh.py", test).commit()
+    report = library.judge(farm, ops="weigh")
+    assert ("mismatch", "weigh", "(replay)::weigh[variation=sliced]", True) in found(report)
+
+
 def test_settings_turn_a_variation_off_from_the_next_commit(farm, library):
     with_replays(library).commit()
     add_op(library, "twice", FAULTS["no_offset"][0]).set('replay.off_for = { twice = ["offset"] }').commit()

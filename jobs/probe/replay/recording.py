@@ -46,6 +46,11 @@ class CallRecorder:
         self._is_on = False
         self._card: Any = None
         self._seen: list[_Seen] = []
+        self._start_share()
+
+    def _start_share(self) -> None:
+        """Which process runs a share depends on timing. What is recorded, and so the verdict, must not."""
+        self._share = self._collection.share
         self._known: set[tuple[Any, ...]] = set()
         self._readings: Counter[tuple[Any, ...]] = Counter()
         self._recorded: Counter[tuple[Any, ...]] = Counter()
@@ -57,6 +62,8 @@ class CallRecorder:
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: Any) -> Generator[None, Any, None]:
         case = self._collection.cases[item]
+        if self._share != self._collection.share:
+            self._start_share()
         if not self._is_on or self._traced[case.file, case.test] >= MAX_TRACED:
             yield
             return
@@ -78,7 +85,7 @@ class CallRecorder:
             arguments = Arguments(entry.name, arguments_of(entry, frame), entry.module)
             tensors = arguments.tensors.values()
             has_matrix = any(sum(size > 1 for size in tensor.shape) > 1 for tensor in tensors)
-            kinds = tuple((tensor.dtype, tensor.numel() > 16, tensor.requires_grad) for tensor in tensors)
+            kinds = tuple((x.dtype, x.numel() > 1, x.numel() > 16, x.requires_grad) for x in tensors)
             seen.key = tuple(case.ops), (entry.module, entry.name), has_matrix, arguments.text, kinds
             is_first = all(other.key[:3] != seen.key[:3] for other in self._seen[:-1])
             is_capturing = getattr(self._card, "is_current_stream_capturing", bool)()  # Reading would spoil the graph.
