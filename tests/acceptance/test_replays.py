@@ -378,6 +378,15 @@ def test_what_the_budget_leaves_out_is_said(farm, library):
     assert any("`replay.seconds` left out some replays: one (fresh-memory)" in note for note in report.notes)
 
 
+def test_an_op_that_is_slow_for_a_few_rows_is_not_tried_with_many(farm, library, tmp_path):
+    # With 4,096 copies of its five rows as the huge call, the two smaller calls have 10 and 80 rows.
+    with_replays(library, f"replay = {{ huge = {40 * 4096}, seconds = 120 }}").commit()
+    notes = f"open({str(tmp_path / 'rows')!r}, 'a').write(f'{{len(x)}} ')"
+    add_op(library, "slow", f"import time; {notes}; time.sleep(0.5 * (len(x) > 5)); return right(x)").commit()
+    assert any("left out some replays: slow (huge)" in note for note in library.judge(farm, ops=None).notes)
+    assert {*(tmp_path / "rows").read_text().split()} == {"5", "15", "10"}
+
+
 def test_tests_that_miss_a_spoiled_result_warn_and_are_lost_if_they_noticed_before(farm, library):
     shape_only = TEST.replace(
         "torch.testing.assert_close(mylib.{op}(x), want)", "assert mylib.{op}(x).shape == x.shape"

@@ -289,14 +289,21 @@ class Checks:
             raise NotReplayable("the device has too little memory")
 
     def _require_time(self, rows: list[str], times: int) -> None:
-        """Estimates the huge call's time from one that is 256 times smaller."""
-        subject = self.subject
-        for _ in range(2):  # The first call may compile.
+        """Estimates the huge call's time from one that is 256 times smaller.
+
+        A still smaller call comes first, because the work may grow with the square of the rows.
+        """
+        subject, limit = self.subject, self.subject.call.seconds
+
+        def seconds(fraction: int) -> float:
             started = time.monotonic()
             with contextlib.suppress(Exception):
-                subject.run(_repeated(subject, rows, max(1, times // 256)))
-        if subject.call.seconds and 256 * (time.monotonic() - started) > subject.call.seconds:
-            raise TimeoutError
+                subject.run(_repeated(subject, rows, max(1, times // fraction)))
+            return time.monotonic() - started
+
+        for fraction in (2048, 256):
+            if limit and all(256 * seconds(fraction) > limit for _ in range(2)):  # The first call may compile.
+                raise TimeoutError
 
 
 def written_by_torch(function: str) -> set[str]:
