@@ -1,6 +1,10 @@
 """Slots for tests that need real times without a card."""
 
+from pathlib import Path
+
 from jobs.machines.vendors import Card, Slot
+
+STAND_IN_DRIVER = Path(__file__).with_name("stand_in_driver.py").read_text()  # As source, for a library's conftest.py.
 
 
 def cpu_slot():

@@ -49,9 +49,8 @@ class PerformanceJob(SuiteJob):
     def run_round(self, in_context: bool) -> None:
         for request in self.suite_requests(in_context):
             self._compile_until_card_is_free(request)
-            with tempfile.TemporaryDirectory(dir=self.pool.folder(0)) as signals:
-                Path(signals).chmod(0o755)  # The process may run as another user.
-                self._time(request, Path(signals, "turn"), Path(signals, "helped"))
+            with self.pool.signal_folder() as signals:
+                self._time(request, signals / "turn", signals / "helped")
 
     def _time(self, request: PytestRequest, turn_file: Path, helped_file: Path) -> None:
         """Runs the benchmarks in a single process, since timing needs the card to itself.

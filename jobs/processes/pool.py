@@ -5,6 +5,7 @@ A lane is one of the processes that share a card. Most of a test's time goes to 
 
 import contextlib
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -94,6 +95,13 @@ class Pool:
 
     def folder(self, lane: int) -> Path:
         return self.workspace.lane(str(lane))
+
+    @contextlib.contextmanager
+    def signal_folder(self) -> Iterator[Path]:
+        """Yields a temporary folder for the files that paused processes wait for."""
+        with tempfile.TemporaryDirectory(dir=self.folder(0)) as name:
+            Path(name).chmod(0o755)  # The processes may run as another user.
+            yield Path(name)
 
     def close(self) -> None:
         """Stops all zygotes, and with them the templates. Another thread may call this while a job runs."""

@@ -7,7 +7,6 @@ it ran, or if either side has no time for the case.
 
 import contextlib
 import random
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -89,14 +88,10 @@ class PairedTiming:
         """Starts all processes and gives each the card in turn. Returns what disturbed the card before each pair."""
         lanes = random.sample(range(self._job.processes), len(order))  # So that no side keeps the same zygotes.
         seen, started = [], time.monotonic()
-        with (
-            tempfile.TemporaryDirectory(dir=self._job.pool.folder(0)) as turn_files,
-            ThreadPoolExecutor(len(order)) as threads,
-        ):
-            Path(turn_files).chmod(0o755)  # The processes may run as another user.
+        with self._job.pool.signal_folder() as turn_files, ThreadPoolExecutor(len(order)) as threads:
             try:
                 running = [
-                    threads.submit(self._run_process, process, lane, Path(turn_files, str(lane)))
+                    threads.submit(self._run_process, process, lane, turn_files / str(lane))
                     for process, lane in zip(order, lanes, strict=True)
                 ]
                 for process in order:

@@ -1,7 +1,6 @@
 """The base class of the kinds of job. It spreads a job over rounds, sets of pytest options, and lanes of the card."""
 
 import shutil
-import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -237,9 +236,8 @@ class SuiteJob:
                 failed.set()
                 raise
 
-        with tempfile.TemporaryDirectory(dir=self.pool.folder(0)) as answers, ThreadPoolExecutor(len(lanes)) as threads:
-            Path(answers).chmod(0o755)  # The processes may run as another user.
-            shares = Shares(len(lanes), request.shares_per_lane, Path(answers), lambda: self.pool.untimed_jobs)
+        with self.pool.signal_folder() as answers, ThreadPoolExecutor(len(lanes)) as threads:
+            shares = Shares(len(lanes), request.shares_per_lane, answers, lambda: self.pool.untimed_jobs)
             out_of_memory = [case for cases in threads.map(run_lane, lanes) for case in cases]
         # The job waited for its slowest lane, so that is where its time went.
         self.report(Results(phases=dict(max(spent, key=lambda phases: sum(phases.values())))))

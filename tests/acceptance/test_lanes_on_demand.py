@@ -1,7 +1,6 @@
 """On a card, a job's lanes take over each other's cases, and paired timing ends its test early."""
 
 import contextlib
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +11,7 @@ from results.model.job_results import Results
 from results.model.tasks import PairedTest, Task
 from tests.library import DOUBLE
 from tests.one_job import PYTHON, run_job
-from tests.slots import cpu_slot
+from tests.slots import STAND_IN_DRIVER, cpu_slot
 
 TESTS = """
 @pytest.fixture(scope="session", autouse=True)
@@ -97,9 +96,8 @@ def test_the_recorded_calls_do_not_depend_on_which_process_runs_a_share(runner, 
     def test_it(n):
         lib.scaled(torch.ones(2, 2), n)
     """
-    driver = (Path(__file__).parents[1] / "stand_in_driver.py").read_text()
     library = f"{DOUBLE}\n\ndef scaled(x, factor):\n    return double(x) * factor\n"
-    files, recorded = {"lib/__init__.py": library, "tests/conftest.py": f"{driver}install()"}, []
+    files, recorded = {"lib/__init__.py": library, "tests/conftest.py": f"{STAND_IN_DRIVER}install()"}, []
     for seconds in (600, 0.01):
         monkeypatch.setattr(shares, "START_SECONDS", seconds)
         run_job(runner, tests, results=(results := Results()), files=files, processes=4)

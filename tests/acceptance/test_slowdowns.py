@@ -15,7 +15,7 @@ from farm.local.local_farm import LocalFarm
 from results.queries.overview import Overviews
 from results.rules.time_change import LOOKS
 from tests.library import found, preparing
-from tests.slots import cpu_slot
+from tests.slots import STAND_IN_DRIVER, cpu_slot
 
 NEGATE = "import time\n\nSECONDS = 0.002\n\ndef negate(x):\n    time.sleep(SECONDS)\n    return -x\n"
 BENCHMARKS = """
@@ -173,9 +173,7 @@ def test_a_base_that_fails_in_paired_timing_makes_the_run_incomplete(library, fa
 
 def test_a_tuned_triton_kernel_is_the_same_code_after_a_comment_and_names_its_new_grid(library, farm):
     tuned = "@triton.autotune([triton.Config({}, num_warps=n) for n in (1, 2, 4, 8)], key=['size'])\n@triton.jit"
-    library.write(
-        "benchmarks/conftest.py", (Path(__file__).parents[1] / "stand_in_driver.py").read_text() + "install()"
-    )
+    library.write("benchmarks/conftest.py", STAND_IN_DRIVER + "install()")
     library.test("benchmarks/test_speed.py", BENCHMARKS.replace("negate", "double").replace("(8)", "(256)"))
     library.write("mylib/__init__.py", "from .double import double\n").edit("mylib/double.py", "@triton.jit", tuned)
     library.commit()

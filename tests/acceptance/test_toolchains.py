@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -16,9 +15,8 @@ from farm.render.json_report import data
 from tests.cluster import Cluster
 from tests.library import preparing
 from tests.services import kernelfarm, need, wait_until
-from tests.slots import cpu_slot
+from tests.slots import STAND_IN_DRIVER, cpu_slot
 
-STAND_IN_DRIVER = (Path(__file__).parents[1] / "stand_in_driver.py").read_text()
 BLOCK_POINTERS = """
 import triton
 import triton.language as tl
