@@ -41,7 +41,7 @@ class PerformanceJob(SuiteJob):
         device = replace(request.device, threads=None)
         scripts = ScriptOptions(benchmarks=self.settings.benchmarks, **vars(self.settings.scripts))
         request = replace(request, device=device, arguments=self.settings.benchmark_args, scripts=scripts)
-        return replace(request, record_benchmarks=True)
+        return replace(request, record_benchmarks=True, is_baseline=self.lease.is_base)
 
     def suite_requests(self, in_context: bool) -> Iterator[PytestRequest]:
         return self.pytest_requests(self.settings.benchmarks, self.settings.tests, in_context)

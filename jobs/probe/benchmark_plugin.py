@@ -24,7 +24,7 @@ from .identity import numbered, printable
 from .other_timers import adapt_pytest_benchmark, adapt_torch_timer
 from .protocol import CallMeasured, ProbeFault, PytestRequest, StillAlive
 from .seeds import seed_all, separate_random_state
-from .timing import Call, Timer
+from .timing import FEW_ROUNDS, ROUNDS, Call, Timer
 from .tuning import compile_candidates_together, forget_tuning, remember_tuning
 
 PLACEHOLDER_MS = 1.0  # What `do_bench` returns if nothing was timed. It is never stored.
@@ -40,7 +40,7 @@ class BenchmarkPlugin:
     def __init__(self, request: PytestRequest, collection: Collection, is_source: Callable[[str], bool]) -> None:
         torch_device = request.device.torch_device
         self._claims: str | None = None
-        self.records = False
+        self.records = self._is_baseline = False
         self._paired = request.paired
         self._reference_first = request.reference_first
         self._watch = CompileWatch(None)
@@ -64,6 +64,7 @@ class BenchmarkPlugin:
         """Sets up what differs between the forks of a template."""
         self._claims, self.records = request.claims_folder, request.record_benchmarks
         self._paired, self._watch = request.paired, CompileWatch(request.helpers_done_file)
+        self._is_baseline = request.is_baseline
         if self.records and self.timer:
             # Our timings of autotuner candidates lie beside the library's own, so that both are trimmed together.
             remember_tuning(f"{request.cache_folder}/kernelfarm-tuning")
@@ -214,16 +215,25 @@ class BenchmarkPlugin:
 
     def observe(self, call: CallMeasured, fn: Call, reference: Call | None = None) -> CallMeasured:
         """Times a function or counts its work, after its first call."""
-        if self.timer and self.records:
-            footprint = fingerprint(fn, self._checkout, host_is_timed=not self.timer.has_events)
-            call = replace(call, footprint=footprint, samples=self.timer.time(fn, reference))
+        timer = self.timer if self.records else None
+        if timer:
+            call = replace(call, footprint=fingerprint(fn, self._checkout, host_is_timed=not timer.has_events))
         if self._counter:
             call = replace(call, work=self._counter.count(fn))
-        return self._with_fairness(call, fn) if (call.work or call.footprint) and not self._paired else call
+        if (call.work or call.footprint) and not self._paired:
+            call = self._with_fairness(call, fn)
+        rounds = self.rounds(is_reference=call.skips_library)
+        return replace(call, samples=timer.time(fn, reference, rounds)) if timer else call
+
+    def rounds(self, *, is_reference: bool) -> int:
+        """The base's first times only help to choose cases for paired timing, and a reference's only give speedups."""
+        if self._is_baseline:
+            return 1 if is_reference else FEW_ROUNDS
+        return FEW_ROUNDS if is_reference else ROUNDS
 
     def _with_fairness(self, call: CallMeasured, fn: Call) -> CallMeasured:
         watch = FairnessWatch(self.is_source)
-        with contextlib.suppress(Exception):  # The call has been measured, and that must stand.
+        with contextlib.suppress(Exception):  # A call that fails only while it is watched can still be measured.
             watch.watch(fn)
             # Without a digest of the device's work, the library may have run in a way that we cannot see.
             seen = call.work or (call.footprint if call.footprint and call.footprint["device"] else {"launches": 1})

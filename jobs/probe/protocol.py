@@ -123,7 +123,7 @@ class PytestRequest(SuiteRequest):
 
     # Checks beyond the tests: see `replay/`.
     calls: Sequence[ProbeCall] = ()  # If there are any, they are replayed and no test runs.
-    is_baseline: bool = False  # The calls are replayed on the base, to see whether the head's mismatches are old.
+    is_baseline: bool = False  # This is the base, whose results serve only for comparison with the head's.
     huge_elements: int | None = None
     conformance: ConformanceRequest | None = None  # If set, its spot checks run and no test does.
     spoils: Sequence[tuple[str, str]] = ()  # Functions whose results are spoiled, each after its op.

@@ -19,11 +19,12 @@ from .device import card_module, synchronize
 from .memory import peak_bytes
 
 ROUNDS = 5
-TUNING_ROUNDS = 3
+FEW_ROUNDS = 3  # For autotuning candidates, and for times that no verdict rests on.
 MAX_CALLS = 20
 EVENT_TRIALS = 5
 ROUND_US = 5_000
 WARM_UP_SECONDS = 0.01
+SHORT_WARM_UP_SECONDS = 0.001
 WAKE_UP_SECONDS = 0.05  # The longer warm-up for an idle card, which runs at a fraction of its clock rate.
 IDLE_SECONDS = 0.5
 FLUSH_BYTES = 256 * 2**20
@@ -67,14 +68,18 @@ class Timer:
             return lambda _cycles: None  # The flush before each call still gives the host a head start.
         return hold
 
-    def time(self, fn: Call, reference: Call | None) -> dict[str, Any]:
-        """Times `fn` and its reference in alternating rounds, measures their memory, and returns `Samples`' fields."""
+    def time(self, fn: Call, reference: Call | None, rounds: int = ROUNDS) -> dict[str, Any]:
+        """Times `fn` and its reference in alternating rounds, measures their memory, and returns `Samples`' fields.
+
+        With fewer rounds than usual, the warm-up is shorter too.
+        """
         is_cpu = self._device == "cpu"
         device_round = self._device_round()
-        ours = self._warm_up(fn)
-        theirs = self._warm_up(reference) if reference else None
+        seconds = WARM_UP_SECONDS if rounds >= ROUNDS else SHORT_WARM_UP_SECONDS
+        ours = self._warm_up(fn, seconds)
+        theirs = self._warm_up(reference, seconds) if reference else None
         device_us, host_us, reference_us = [], [], []
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             if not is_cpu:
                 host_us.append(self._host_round(fn, ours[0]))
             device_us.append(device_round(fn, *ours))
@@ -91,7 +96,7 @@ class Timer:
     def time_candidate(self, fn: Call) -> list[float]:
         """Returns a few device times of an autotuning candidate, in about a quarter of the time of `do_bench`."""
         device_round, (calls, host_us) = self._device_round(), self._warm_up(fn)
-        return [device_round(fn, calls, host_us) for _ in range(TUNING_ROUNDS)]
+        return [device_round(fn, calls, host_us) for _ in range(FEW_ROUNDS)]
 
     def time_once(self, fn: Call) -> float:
         """A rough time in microseconds, from the call until the card is idle."""
@@ -109,12 +114,12 @@ class Timer:
     def _flush_buffer(self) -> Any:
         return torch.empty(FLUSH_BYTES // 4, dtype=torch.int32, device=self._device)
 
-    def _warm_up(self, fn: Call) -> tuple[int, float]:
+    def _warm_up(self, fn: Call, seconds: float = WARM_UP_SECONDS) -> tuple[int, float]:
         """Returns the number of calls that make a round, and the host's time for one call in microseconds."""
         fn()
         synchronize(self._device)
         start, calls = time.perf_counter(), 0
-        seconds = WAKE_UP_SECONDS if start - self._busy_until > IDLE_SECONDS else WARM_UP_SECONDS
+        seconds = WAKE_UP_SECONDS if start - self._busy_until > IDLE_SECONDS else seconds
         while (elapsed := time.perf_counter() - start) < seconds or not calls:
             fn()
             synchronize(self._device)

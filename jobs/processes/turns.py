@@ -15,6 +15,7 @@ class Turn:
     job: int
     is_exclusive: bool = False  # No process of another job may be on the card meanwhile.
     cache: str | None = None  # Its private cache, which only one process may use at a time.
+    can_wait: bool = False  # Processes that are already running will do its work if it does not start.
     limit: int = 1  # How many processes the card has room for.
 
     def conflicts_with(self, other: "Turn") -> bool:
@@ -23,7 +24,7 @@ class Turn:
 
 
 class Turns:
-    """Turns are granted in the order in which they were asked for, except that one which must wait blocks no other."""
+    """Turns are granted in order of arrival, but those that `can_wait` come last. A blocked turn blocks no other."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -55,7 +56,7 @@ class Turns:
             return self._changed.wait_for(lambda: turn in self._granted, HEARTBEAT_SECONDS)
 
     def _grant(self) -> None:
-        for turn in list(self._waiting):
+        for turn in sorted(self._waiting, key=lambda turn: turn.can_wait):
             if len(self._granted) < turn.limit and not any(map(turn.conflicts_with, self._granted)):
                 self._waiting.remove(turn)
                 self._granted.append(turn)

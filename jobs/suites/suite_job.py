@@ -228,7 +228,8 @@ class SuiteJob:
             try:
                 if is_on_demand and not shares.wait_until_due(share, lambda: report(Results())):
                     return []
-                with self.pool.turns.taking(self.turn(own, is_exclusive=is_exclusive), lambda: report(Results())):
+                turn = replace(self.turn(own, is_exclusive=is_exclusive), can_wait=is_on_demand and share > 0)
+                with self.pool.turns.taking(turn, lambda: report(Results())):
                     return supervisor.run() if shares.start(share) else []
             except _AnotherLaneFailed:
                 return []

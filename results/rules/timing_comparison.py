@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from heapq import nlargest
 from itertools import compress, groupby
 from statistics import geometric_mean
 
@@ -21,7 +22,8 @@ CASES_PER_JOB = 200
 SMALL_HOST_CHANGE = 0.10
 # An op whose tests newly fail is about to change again. A branch's trend finds a smaller slowdown that stays.
 LEAST_WHILE_FAILING = 0.05
-HOST_SAMPLE = 3  # Of the cases that differ only in the same Python, this many are timed in pairs at first.
+# Of the cases that differ only in the same Python, or whose op newly fails its tests, this many are timed in pairs.
+SAMPLE = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ class Timing:
     pairs: int  # The number of valid pairs.
     voids: tuple[str, ...]  # The reason for each discarded pair.
     seconds: float
-    is_represented: bool = False  # Other cases that run the same Python are timed in its place.
+    is_represented: bool = False  # Other cases of its op are timed in pairs in its place.
 
     @property
     def slower(self) -> list[Clock]:
@@ -77,6 +79,10 @@ def timings(comparison: Comparison) -> list[Timing]:
     ]
     host_only = compress(found, (doubted == [Clock.HOST] for doubted in doubts))
     represented = {each.head.id: each for each in _represented(host_only)}
+    # An op's cases get their pairs in one job. So a case that has none, while others do, was left out of a sample.
+    sampled = {each.head.case.ops for each in found if each.pairs}
+    left_out = (each for each in found if each.head.case.ops in sampled and not (each.pairs or each.voids))
+    represented = {each.head.id: replace(each, is_represented=True) for each in left_out} | represented
     return [represented.get(each.head.id, each) for each in found]
 
 
@@ -102,7 +108,7 @@ def _represented(host_only: Iterable[Timing]) -> Iterator[Timing]:
 
     for alike in group_values((python(case), case) for case in host_only).values():
         alike.sort(key=is_device_bound)
-        sample, others = alike[:HOST_SAMPLE], alike[HOST_SAMPLE:]
+        sample, others = alike[:SAMPLE], alike[SAMPLE:]
         is_open = any(has_changed(case.clocks[Clock.HOST]) for case in sample)
         for case in (each for each in others if not (each.pairs or each.voids)):
             clocks = case.clocks | {Clock.HOST: replace(case.clocks[Clock.HOST], is_open=is_open)}
@@ -188,6 +194,7 @@ def paired_jobs(comparison: Comparison, failing: Collection[str] = ()) -> list[J
     first = comparison.head.jobs[0]
     judged = [each for each in timings(comparison) if comparison.has_judged(each.head.case)]
     wanted = _worth_more(judged, comparison.head.results.timing_rule or TimingRule(), look, failing if look else ())
+    wanted = wanted if look else _sampled_if_failing(wanted, failing)
     rounds = LOOKS[look] - (LOOKS[look - 1] if look else 0)
     common = Task(
         kind=comparison.kind, rounds=rounds, paired=True, look=look, variant=first.task.variant, since=first.task.since
@@ -221,6 +228,21 @@ def _worth_more(cases: Sequence[Timing], rule: TimingRule, look: int, failing: C
         is_hopeless = look > 1 and case.pairs < MIN_PAIRS and not case.is_represented
         if is_wanted and not is_hopeless and any(spent[op] < rule.budget for op in ops):
             yield case
+
+
+def _sampled_if_failing(cases: Iterable[Timing], failing: Collection[str]) -> Iterator[Timing]:
+    """An op whose tests newly fail has its verdict, so only the cases whose time or memory rose most are paired."""
+
+    def rise(case: Timing) -> float:
+        def figures(side: Measurement) -> list[float]:
+            times = [process_time(_rounds(side.samples, clock)) for clock, each in case.clocks.items() if each.is_open]
+            return [*times, (side.samples and side.samples.peak_bytes) or 0]
+
+        both = zip(figures(case.head), figures(case.base), strict=True)
+        return max((now / then for now, then in both if then and now != then), default=1)
+
+    for ops, own in group_values((case.head.case.ops, case) for case in cases).items():
+        yield from nlargest(SAMPLE, own, rise) if all(op in failing for op in ops) else own
 
 
 def _with_small_host_change(cases: Sequence[Timing]) -> Iterator[str]:

@@ -14,6 +14,7 @@ from farm.git.repository import Repository
 from farm.local.local_farm import LocalFarm
 from results.queries.overview import Overviews
 from results.rules.time_change import LOOKS
+from results.store.job_store import JobStore
 from tests.library import found, preparing
 from tests.slots import STAND_IN_DRIVER, cpu_slot
 
@@ -95,6 +96,20 @@ def test_a_slowdown_is_explained_run_again_by_its_case_and_seen_to_be_fixed(libr
     library.write("mylib/negate.py", NEGATE).commit()
     report = judge(library, farm)
     assert (report.verdict, standings(report)["ours"], open_findings(report)) == ("pass", "faster", [])
+
+
+def test_only_times_that_a_verdict_rests_on_take_all_rounds(library, farm):
+    slow_down(library)
+    run_id, database = judge(library, farm).run.id, open_store()
+    try:
+        timed = JobStore(database).comparison(JobStore(database).of_run(run_id))
+    finally:
+        database.close()
+    head, base = (
+        [len(each.samples.device_us) for each in side.results.measurements] for side in (timed.head, timed.base)
+    )
+    assert (head, base) == ([5, 3], [3, 1])  # Like a reference, the second case never reaches the library.
+    assert {len(side.device_us) for pair in timed.head.results.pairs for side in (pair.base, pair.head)} == {5}
 
 
 def test_a_random_op_has_the_same_code_on_the_side_that_compiles_it(library, farm, tmp_path):

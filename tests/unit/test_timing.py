@@ -251,6 +251,21 @@ def test_an_op_whose_tests_newly_fail_is_timed_further_only_if_it_looks_clearly_
     assert found[1] == (standing, "same code", pairs)
 
 
+@pytest.mark.parametrize(("failing", "paired"), [({"add"}, "bdf"), ({"mul"}, "abcdef")])
+def test_of_an_op_whose_tests_newly_fail_only_the_cases_that_rose_most_are_paired(failing, paired):
+    def side(footprint, figures):
+        timed = [
+            Measurement(case=case(), name=name, samples=replace(samples(us, 20), peak_bytes=peak), footprint=footprint)
+            for name, (us, peak) in zip("abcdef", figures, strict=True)
+        ]
+        return results(tries(case(), "."), measurements=timed, timing_rule=TimingRule())
+
+    head = side(NEW_KERNEL, [(101, 8), (110, 8), (90, 8), (100, 9), (100, 8), (104, 8)])
+    current = comparison(head, side(OLD, [(100, 8)] * 6), JobKind.PERFORMANCE)
+    report = report_of(to_the_end(current, failing=failing))
+    assert ("".join(each.case[-1] for each in report.benchmarks if each.pairs), report.problems) == (paired, ())
+
+
 def test_once_an_op_is_slower_only_a_case_that_can_be_proven_too_keeps_the_card():
     def pairs_taken(host):
         current = first_jobs(replace(NEW_KERNEL, python="new"))

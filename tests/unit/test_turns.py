@@ -48,3 +48,18 @@ def test_a_cancelled_wait_leaves_no_turn_behind(monkeypatch):
         pytest.fail("two turns were granted with room for one")
     with card.taking(Turn(job=3, is_exclusive=True), cancel):
         pass
+
+
+def test_a_turn_that_can_wait_lets_later_ones_go_first(monkeypatch):
+    monkeypatch.setattr(turns, "HEARTBEAT_SECONDS", 0.01)
+    card, order = Turns(), []
+
+    def hold(turn, is_waiting):
+        with card.taking(turn, is_waiting.set):
+            order.append(turn.job)
+
+    with ThreadPoolExecutor(4) as threads, card.taking(Turn(job=0)):
+        for job in range(1, 5):
+            threads.submit(hold, Turn(job=job, can_wait=job % 2 == 1), is_waiting := threading.Event())
+            assert is_waiting.wait(30)
+    assert order == [2, 4, 1, 3]

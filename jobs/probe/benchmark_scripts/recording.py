@@ -174,7 +174,8 @@ class Recording:
             call.measured = plugin.observe(call.measured, fn)
             self._ours.append(call)
         elif plugin.timer:
-            call.measured = replace(call.measured, samples=plugin.timer.time(fn, None))
+            samples = plugin.timer.time(fn, None, plugin.rounds(is_reference=True))
+            call.measured = replace(call.measured, samples=samples)
             (self._named if is_reference else self._others).append(call)
 
     def _check_budget(self) -> None:
