@@ -39,7 +39,6 @@ def prepare_process(request: SuiteRequest) -> LibraryImports:
     """Gives this process the library's working directory, variables, device and import path."""
     os.chdir(request.library.root)
     os.environ.update(request.variables)
-    seeds.has_card = request.device.torch_device not in (None, "cpu")
     if request.device.threads:
         torch.set_num_threads(request.device.threads)
     if request.device.torch_device:

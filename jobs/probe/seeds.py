@@ -8,6 +8,7 @@ import math
 import random
 import sys
 import time
+import traceback
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,15 +18,19 @@ import torch
 
 IMPORT_SEED = 0
 numpy = sys.modules.get("numpy")  # torch has already imported NumPy if it is installed.
-has_card = True  # Set when a process is prepared for its device.
 
 
 def seed_all(seed: int) -> None:
     random.seed(seed)
     if numpy:
         numpy.random.seed(seed)
+    _seed_torch(seed)
+
+
+def _seed_torch(seed: int) -> None:
     # For each kind of card that is not in use, `torch.manual_seed` formats a stack trace. That can outlast a case.
-    (torch.manual_seed if has_card else torch.default_generator.manual_seed)(seed)
+    with mock.patch.object(traceback, "format_stack", list):
+        torch.manual_seed(seed)
 
 
 def seed_case(case_id: str) -> None:
@@ -89,7 +94,7 @@ def separate_random_state(name: str) -> Iterator[None]:
     state, seed = _state(), torch.initial_seed()
     seed_case(name)
     yield
-    torch.manual_seed(seed)  # This reseeds the cards' generators, whose state we don't save.
+    _seed_torch(seed)  # This reseeds the cards' generators, whose state we don't save.
     _restore(state)
 
 

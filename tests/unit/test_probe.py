@@ -18,7 +18,7 @@ from jobs.kinds import RUNNERS
 from jobs.probe import protocol
 from jobs.probe.identity import MAX_LENGTH, canonical
 from jobs.probe.ops import op_of_file
-from jobs.probe.seeds import is_from_clock
+from jobs.probe.seeds import is_from_clock, seed_all
 from jobs.processes.library_python import PROBE
 from results.model.cases import Case, Operand, Try
 from results.model.environments import Environment
@@ -160,3 +160,9 @@ def test_lines_are_recorded_where_coverages_c_extension_does_not_load(tmp_path):
     """
     output = subprocess.check_output([sys.executable, "-W", "error", "-c", script], cwd=tmp_path, text=True)
     assert [protocol.decode(line).lines for line in output.splitlines() if line] == [[1, 2], [2]]
+
+
+def test_seeding_formats_no_stack_trace_for_the_cards_that_are_not_in_use(monkeypatch):
+    monkeypatch.setattr("traceback.format_stack", lambda: pytest.fail("a stack trace was formatted"))
+    seed_all(7)
+    assert torch.initial_seed() == 7
