@@ -10,6 +10,7 @@ from farm.planning.preparation import parse_jobs, prepare
 from farm.worker.machine import vendors_of
 from results.model.submissions import RunRequest
 from results.queries.overview import Overviews
+from results.store.job_store import JobStore
 
 AUTHOR = ("-c", "user.name=Tests", "-c", "user.email=tests@kernelfarm.invalid")
 # Replays are off, as this library's kernel is right only for contiguous tensors.
@@ -120,6 +121,12 @@ def found(report):
 def still_open(report):
     with contextlib.closing(open_store()) as database:
         return [tracked.finding for tracked in Overviews(database).unfixed(report.run.id)]
+
+
+def stored_comparison(report):
+    """The jobs and results of a run that has one kind of job and one device."""
+    with contextlib.closing(open_store()) as database:
+        return JobStore(database).comparison(JobStore(database).of_run(report.run.id))
 
 
 def tally(report):

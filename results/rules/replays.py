@@ -102,12 +102,13 @@ class Replays:
                 for call in chosen_calls(self._recorded[op])
             ]
             return self._jobs(Side.HEAD, calls)
-        if not self._run.base or any(job.task.calls for job in comparison.base.jobs):
+        if not self._run.base:
             return []
-        return self._jobs(Side.BASE, list(self._calls_for_base()))
+        asked = {(call.op, call.id) for job in comparison.base.jobs for call in job.task.calls}
+        return self._jobs(Side.BASE, [call for call in self._calls_for_base() if (call.op, call.id) not in asked])
 
     def _calls_for_base(self) -> Iterator[RecordedCall]:
-        """The head's mismatching calls, and the base's own in case the function or its arguments have changed."""
+        """The head's mismatching calls. If the base then skips one, because the function has changed, also its own."""
         by_op, own = (
             group_values((each.case.test, each) for each in self._mismatches),
             calls_by_op(self._comparison.base),
@@ -116,10 +117,10 @@ class Replays:
             ids = {_param(each, "call") for each in mismatches}
             wanted = {*UNSTEADY, BACKWARD, *(_param(each, "variation") for each in mismatches)}
             variations = tuple(check for check in self._run.settings.replay.checks(op) if check in wanted)
-            calls = [
-                *(call for call in self._recorded[op] if call.id in ids),
-                *chosen_calls(own.get(op) or self._renamed(op)),
-            ]
+            calls = [call for call in self._recorded[op] if call.id in ids]
+            answers = (self._base.get(each.case.id) for each in mismatches)
+            if any(each and each.outcome is Outcome.SKIPPED for each in answers):
+                calls += chosen_calls(own.get(op) or self._renamed(op))
             yield from {call.id: replace(call, variations=variations) for call in calls}.values()
 
     def _renamed(self, op: str) -> list[RecordedCall]:

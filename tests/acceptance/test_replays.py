@@ -12,7 +12,7 @@ import torch
 from jobs.probe.replay.checks import written_by_torch
 from jobs.probe.replay.operands import Arguments
 from results import wording
-from tests.library import Library, found, still_open
+from tests.library import Library, found, still_open, stored_comparison
 from tests.one_job import PYTHON
 
 KERNELS = """
@@ -320,6 +320,8 @@ def test_only_what_is_new_counts_and_a_fix_closes_it(farm, library):
     add_op(library, "twice", old, TEST.replace("5, 8", "3, 7")).commit()
     report = library.judge(farm, ops=None)
     assert (report.verdict, variations(report, "twice", new=False)) == ("pass", {"padded", "expanded"})
+    on_base = [call.tensors[0].shape for job in stored_comparison(report).base.jobs for call in job.task.calls]
+    assert on_base == [(3, 7)]  # It could run the head's call, so its own was not needed.
 
     renamed = f"def twofold(x):\n    {old}\n"
     add_op(library, "twice", "", TEST.replace("mylib.{op}", "mylib.twofold"), renamed).commit()

@@ -14,8 +14,7 @@ from farm.git.repository import Repository
 from farm.local.local_farm import LocalFarm
 from results.queries.overview import Overviews
 from results.rules.time_change import LOOKS
-from results.store.job_store import JobStore
-from tests.library import found, preparing
+from tests.library import found, preparing, stored_comparison
 from tests.slots import STAND_IN_DRIVER, cpu_slot
 
 NEGATE = "import time\n\nSECONDS = 0.002\n\ndef negate(x):\n    time.sleep(SECONDS)\n    return -x\n"
@@ -100,11 +99,7 @@ def test_a_slowdown_is_explained_run_again_by_its_case_and_seen_to_be_fixed(libr
 
 def test_only_times_that_a_verdict_rests_on_take_all_rounds(library, farm):
     slow_down(library)
-    run_id, database = judge(library, farm).run.id, open_store()
-    try:
-        timed = JobStore(database).comparison(JobStore(database).of_run(run_id))
-    finally:
-        database.close()
+    timed = stored_comparison(judge(library, farm))
     head, base = (
         [len(each.samples.device_us) for each in side.results.measurements] for side in (timed.head, timed.base)
     )
