@@ -389,6 +389,14 @@ def test_an_op_that_is_slow_for_a_few_rows_is_not_tried_with_many(farm, library,
     assert {*(tmp_path / "rows").read_text().split()} == {"5", "15", "10"}
 
 
+@pytest.mark.parametrize("if_repeated", ["assert len(index) == 5", "time.sleep(0.5 * (len(index) > 5))"])
+def test_an_index_that_is_as_long_as_the_rows_by_chance_does_not_hide_an_overflow(farm, library, if_repeated):
+    with_replays(library, f"replay = {{ huge = {40 * 515}, seconds = 120 }}").commit()  # The larger trial has 10 rows.
+    source = f"{OVERFLOWS}\nimport time\n\ndef picks(x, index):\n    {if_repeated}\n    return overflows(x)\n"
+    add_op(library, "picks", "", TEST.replace("{op}(x)", "{op}(x, torch.arange(5))"), source).commit()
+    assert variations(library.judge(farm, ops="picks"), "picks") == {"huge"}
+
+
 def test_tests_that_miss_a_spoiled_result_warn_and_are_lost_if_they_noticed_before(farm, library):
     shape_only = TEST.replace(
         "torch.testing.assert_close(mylib.{op}(x), want)", "assert mylib.{op}(x).shape == x.shape"

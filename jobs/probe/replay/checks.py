@@ -257,8 +257,7 @@ class Checks:
         rows = [name for name, tensor in subject.tensors.items() if tensor.shape[:1] == largest.shape[:1]]
         times = self._huge_elements // math.prod(largest.shape) + 2
         self._require_room(rows, want, times)
-        repeating = self._repeating_results(rows, want)
-        self._require_time(rows, times)
+        rows, repeating = self._repeatable(rows, want, times)
         ends = "got = [each[-len(part):] if each.dim() else each for each, part in zip(got, want)]"
         got = self._vary(self._plain, second := f"{_repeated(subject, rows, times)}\n{ends}", repeating[0])["got"]
         if not (found := difference(subject, got, want, ignored=set(range(len(want))).difference(repeating))):
@@ -267,6 +266,20 @@ class Checks:
         return self._mismatch(
             f"is wrong in the last of {times:,} copies of its rows", found, cause, self._plain, second
         )
+
+    def _repeatable(self, rows: list[str], want: list[Any], times: int) -> tuple[list[str], list[int]]:
+        """Returns which of these operands to repeat, and which results then repeat."""
+        try:
+            repeating = self._repeating_results(rows, want)
+            self._require_time(rows, times)
+        except (NotReplayable, TimeoutError):
+            # An operand with fewer dimensions, such as an index, may have that many rows only by chance.
+            ranks = {name: len(self.subject.tensors[name].shape) for name in rows}
+            if (fewer := [name for name in rows if ranks[name] == max(ranks.values())]) != rows:
+                with contextlib.suppress(NotReplayable):
+                    return self._repeatable(fewer, want, times)
+            raise
+        return rows, repeating
 
     def _repeating_results(self, rows: list[str], want: list[Any]) -> list[int]:
         subject = self.subject
