@@ -171,6 +171,9 @@ def _change_rows(report: Report) -> list[list[str]]:
     def priority(each: Benchmark) -> int | None:
         return next((rank for rank, word in enumerate(NOTABLE, 1) if word in (each.standing, each.host_standing)), None)
 
+    # A case that was left out of its op's sample has no figure to show.
+    sampled = {(each.op, each.device) for each in report.benchmarks if each.pairs}
+    listed = (each for each in report.benchmarks if each.pairs or (each.op, each.device) not in sampled)
     return [
         [
             each.case.partition("::")[2],
@@ -179,5 +182,5 @@ def _change_rows(report: Report) -> list[list[str]]:
             wording.standing(each.host_standing, each.host_change, each.host_interval),
             str(each.pairs),
         ]
-        for each in sorted(filter(priority, report.benchmarks), key=lambda each: priority(each) or 0)
+        for each in sorted(filter(priority, listed), key=lambda each: priority(each) or 0)
     ]

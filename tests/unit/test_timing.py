@@ -262,7 +262,9 @@ def test_of_an_op_whose_tests_newly_fail_only_the_cases_that_rose_most_are_paire
 
     head = side(NEW_KERNEL, [(101, 8), (110, 8), (90, 8), (100, 9), (100, 8), (104, 8)])
     current = comparison(head, side(OLD, [(100, 8)] * 6), JobKind.PERFORMANCE)
-    report = report_of(to_the_end(current, failing=failing))
+    report = report_of(to_the_end(current, noise=0.1, failing=failing))
+    print_report(console := Console(record=True, width=200), report)
+    assert "".join(re.findall(r"::(.) +nvidia +undecided", console.export_text())) == paired
     assert ("".join(each.case[-1] for each in report.benchmarks if each.pairs), report.problems) == (paired, ())
 
 
