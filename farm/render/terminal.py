@@ -171,9 +171,7 @@ def _change_rows(report: Report) -> list[list[str]]:
     def priority(each: Benchmark) -> int | None:
         return next((rank for rank, word in enumerate(NOTABLE, 1) if word in (each.standing, each.host_standing)), None)
 
-    # A case that was left out of its op's sample has no figure to show.
-    sampled = {(each.op, each.device) for each in report.benchmarks if each.pairs}
-    listed = (each for each in report.benchmarks if each.pairs or (each.op, each.device) not in sampled)
+    listed = (each for each in report.benchmarks if not each.is_represented)  # Such a case has no change to show.
     return [
         [
             each.case.partition("::")[2],

@@ -228,6 +228,7 @@ class Benchmark:
     host_change: float | None = None
     host_interval: tuple[float, float] | None = None
     pairs: int = 0  # The number of pairs of processes in which those changes were measured.
+    is_represented: bool = False  # Other cases of its op were timed in pairs in its place.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -114,7 +114,7 @@ def omission_notes(comparison: Comparison) -> Iterator[str]:
 
 
 def _standings(timing: Timing) -> dict[str, Any]:
-    fields: dict[str, Any] = {"pairs": timing.pairs}
+    fields: dict[str, Any] = {"pairs": timing.pairs, "is_represented": timing.is_represented}
     for clock, judged in timing.clocks.items():
         prefix = "host_" if clock is Clock.HOST else ""
         fields[f"{prefix}standing"] = judged.standing

@@ -81,8 +81,9 @@ def timings(comparison: Comparison) -> list[Timing]:
     represented = {each.head.id: each for each in _represented(host_only)}
     # An op's cases get their pairs in one job. So a case that has none, while others do, was left out of a sample.
     sampled = {each.head.case.ops for each in found if each.pairs}
-    left_out = (each for each in found if each.head.case.ops in sampled and not (each.pairs or each.voids))
-    represented = {each.head.id: replace(each, is_represented=True) for each in left_out} | represented
+    for each in found:
+        if each.head.case.ops in sampled and each.is_unmeasured and not (each.pairs or each.voids):
+            represented.setdefault(each.head.id, replace(each, is_represented=True))
     return [represented.get(each.head.id, each) for each in found]
 
 
@@ -193,8 +194,11 @@ def paired_jobs(comparison: Comparison, failing: Collection[str] = ()) -> list[J
         return []
     first = comparison.head.jobs[0]
     judged = [each for each in timings(comparison) if comparison.has_judged(each.head.case)]
-    wanted = _worth_more(judged, comparison.head.results.timing_rule or TimingRule(), look, failing if look else ())
-    wanted = wanted if look else _sampled_if_failing(wanted, failing)
+    rule = comparison.head.results.timing_rule or TimingRule()
+    if look:
+        wanted = _worth_more(judged, rule, look, failing)
+    else:
+        wanted = _sampled_if_failing(_worth_more(judged, rule, look, failing=()), failing)
     rounds = LOOKS[look] - (LOOKS[look - 1] if look else 0)
     common = Task(
         kind=comparison.kind, rounds=rounds, paired=True, look=look, variant=first.task.variant, since=first.task.since

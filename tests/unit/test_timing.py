@@ -268,6 +268,16 @@ def test_of_an_op_whose_tests_newly_fail_only_the_cases_that_rose_most_are_paire
     assert ("".join(each.case[-1] for each in report.benchmarks if each.pairs), report.problems) == (paired, ())
 
 
+def test_a_case_whose_pairs_were_all_discarded_is_listed_beside_those_that_have_pairs():
+    current = first_jobs()
+    for side in (current.head, current.base):
+        side.results.measurements.append(replace(side.results.measurements[0], name="y"))
+    pairs = to_the_end(current).head.results.pairs
+    pairs[:] = [Pair(benchmark=each.benchmark, void="heat") if each.benchmark[-1] == "y" else each for each in pairs]
+    print_report(console := Console(record=True, width=200), report_of(current))
+    assert re.findall(r"::(.) +nvidia +undecided", console.export_text()) == ["y"]
+
+
 def test_once_an_op_is_slower_only_a_case_that_can_be_proven_too_keeps_the_card():
     def pairs_taken(host):
         current = first_jobs(replace(NEW_KERNEL, python="new"))
